@@ -5,9 +5,12 @@ import (
 	"database/sql/driver"
 	"sync/atomic"
 
+	_ "github.com/ClickHouse/clickhouse-go/v2"
+	_ "github.com/duckdb/duckdb-go/v2"
 	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/jmoiron/sqlx"
 	"github.com/mattn/go-sqlite3"
+	_ "github.com/nakagami/firebirdsql"
 	"modernc.org/sqlite"
 )
 
