@@ -33,23 +33,28 @@ func (in *instruments) newSecondsHistogram(name, description string) metric.Floa
 }
 
 func (in *instruments) newUpDownCounter(name, unit, description string) metric.Int64Observable {
-	return in.addObservable(in.meter.Int64ObservableUpDownCounter(name, metric.WithUnit(unit), metric.WithDescription(description)))
+	counter, err := in.meter.Int64ObservableUpDownCounter(name,
+		metric.WithUnit(unit), metric.WithDescription(description))
+	in.addObservable(counter, err)
+	return counter
 }
 
 func (in *instruments) newCounter(name, unit, description string) metric.Int64Observable {
-	return in.addObservable(in.meter.Int64ObservableCounter(name, metric.WithUnit(unit), metric.WithDescription(description)))
+	counter, err := in.meter.Int64ObservableCounter(name, metric.WithUnit(unit), metric.WithDescription(description))
+	in.addObservable(counter, err)
+	return counter
 }
 
 // newGauge is for a value whose sum over several pools has no meaning.
 func (in *instruments) newGauge(name, unit, description string) metric.Float64Observable {
 	gauge, err := in.meter.Float64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
-	in.observed, in.err = append(in.observed, gauge), errors.Join(in.err, err)
+	in.addObservable(gauge, err)
 	return gauge
 }
 
-func (in *instruments) addObservable(instrument metric.Int64Observable, err error) metric.Int64Observable {
-	in.observed, in.err = append(in.observed, instrument), errors.Join(in.err, err)
-	return instrument
+func (in *instruments) addObservable(instrument metric.Observable, err error) {
+	in.observed = append(in.observed, instrument)
+	in.err = errors.Join(in.err, err)
 }
 
 // registerCallback has collect report the observable instruments, unless an instrument failed.

@@ -32,7 +32,9 @@ func WithMetrics(provider metric.MeterProvider, name string, attrs ...attribute.
 		attrs:    slices.Concat(attrs, []attribute.KeyValue{poolNameKey.String(name)}),
 	}
 	r.recordOptions = []metric.RecordOption{withAttributes(r.attrs)}
-	return pool.WithObserver(pool.Observer{Start: r.start, Stop: r.stop, Borrow: r.recordBorrow, Return: r.recordReturn, Dial: r.recordDial})
+	return pool.WithObserver(pool.Observer{
+		Start: r.start, Stop: r.stop, Borrow: r.recordBorrow, Return: r.recordReturn, Dial: r.recordDial,
+	})
 }
 
 // reporter is the instruments of one pool.
@@ -42,7 +44,7 @@ type reporter struct {
 	// recordOptions is made once, since a variadic call would allocate it per event.
 	recordOptions []metric.RecordOption
 
-	started                       atomic.Bool
+	isStarted                     atomic.Bool
 	wait, failedWait, use, create metric.Float64Histogram
 	registration                  metric.Registration
 }
@@ -51,18 +53,24 @@ func (r *reporter) start(c *pool.Connector) error {
 	if r.provider == nil {
 		return errors.New("poolotel: the meter provider is nil")
 	}
-	if r.started.Swap(true) {
+	wasStarted := r.isStarted.Swap(true)
+	if wasStarted {
 		return errors.New("poolotel: the option was given to another pool; call WithMetrics for each")
 	}
 	in := &instruments{meter: r.provider.Meter(scope, metric.WithSchemaURL(schemaURL))}
-	r.wait = in.newSecondsHistogram("db.client.connection.wait_time", "The time it took to obtain an open connection from the pool.")
-	r.failedWait = in.newSecondsHistogram("sql.pool.failed_wait_time", "The time spent in an attempt to borrow that failed.")
-	r.use = in.newSecondsHistogram("db.client.connection.use_time", "The time between borrowing a connection and returning it to the pool.")
-	r.create = in.newSecondsHistogram("db.client.connection.create_time", "The time it took to create a new connection.")
-	var err error
-	if r.registration, err = observeStats(in, c, r.attrs); err != nil {
+	r.wait = in.newSecondsHistogram("db.client.connection.wait_time",
+		"The time it took to obtain an open connection from the pool.")
+	r.failedWait = in.newSecondsHistogram("sql.pool.failed_wait_time",
+		"The time spent in an attempt to borrow that failed.")
+	r.use = in.newSecondsHistogram("db.client.connection.use_time",
+		"The time between borrowing a connection and returning it to the pool.")
+	r.create = in.newSecondsHistogram("db.client.connection.create_time",
+		"The time it took to create a new connection.")
+	registration, err := observeStats(in, c, r.attrs)
+	if err != nil {
 		return fmt.Errorf("poolotel: %w", err)
 	}
+	r.registration = registration
 	return nil
 }
 

@@ -1,9 +1,6 @@
 package poolotel_test
 
 import (
-	"context"
-	"errors"
-	"log/slog"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -17,18 +14,11 @@ import (
 
 	"github.com/pool/pool"
 	"github.com/pool/pool/internal/buckets"
-	"github.com/pool/pool/internal/testutil/fakedriver"
+	"github.com/pool/pool/internal/testutil/adaptertest"
 	"github.com/pool/pool/poolotel"
 )
 
 const prefix = "db.client.connection."
-
-func newPool(t *testing.T, opts ...pool.Option) (*pool.Connector, *fakedriver.Server) {
-	server := fakedriver.New(fakedriver.Full)
-	c := pool.NewConnector(server, append(opts, pool.WithLogger(slog.New(slog.DiscardHandler)))...)
-	t.Cleanup(func() { assert.NoError(t, c.Close()) })
-	return c, server
-}
 
 type sdk struct {
 	*sdkmetric.MeterProvider
@@ -85,23 +75,10 @@ func (s sdk) collectPool(t *testing.T, name string) map[string]float64 {
 func TestInstrumentsMatchStateOfPool(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sdk := newSDK()
-		c, server := newPool(t, poolotel.WithMetrics(sdk, "main", attribute.String("db.namespace", "shop")),
-			pool.WithMaxSize(1), pool.WithMaxWait(3*time.Second))
-		server.SetFault(fakedriver.Connect, func(fakedriver.Call) error {
-			time.Sleep(time.Second / 4)
-			return nil
+		c, held := adaptertest.FillPool(t, poolotel.WithMetrics(sdk, "main", attribute.String("db.namespace", "shop")))
+		assert.Subset(t, sdk.collectPool(t, "main"), map[string]float64{
+			"count/used": 1, "count/idle": 0, "pending_requests": 1, "timeouts": 0,
 		})
-
-		ctx, cancel := context.WithCancel(t.Context())
-		held, err := c.Connect(ctx)
-		cancel() // A borrow counts even if its context has ended.
-		require.NoError(t, err)
-		go func() {
-			_, err := c.Connect(t.Context())
-			assert.ErrorIs(t, err, pool.ErrLimitReached)
-		}()
-		synctest.Wait()
-		assert.Subset(t, sdk.collectPool(t, "main"), map[string]float64{"count/used": 1, "count/idle": 0, "pending_requests": 1, "timeouts": 0})
 
 		time.Sleep(4 * time.Second)
 		assert.Subset(t, sdk.collectPool(t, "main"), map[string]float64{"sql.pool.oldest_holder_age": 4})
@@ -115,7 +92,8 @@ func TestInstrumentsMatchStateOfPool(t *testing.T) {
 			"sql.pool.active.peak": 1, "sql.pool.oldest_holder_age": 0,
 			"use_time/count": 1, "use_time/sum": 4,
 			"create_time/count": 1, "create_time/sum": 0.25,
-			"sql.pool.size.limit": 5, "sql.pool.background.limit": 3, "sql.pool.background.active": 0, "sql.pool.background.waiting": 0,
+			"sql.pool.size.limit": 5, "sql.pool.background.limit": 3,
+			"sql.pool.background.active": 0, "sql.pool.background.waiting": 0,
 			"sql.pool.session_key.hits": 0, "sql.pool.session_key.switches": 0,
 		}
 		assert.Equal(t, expected, sdk.collectPool(t, "main"))
@@ -127,15 +105,9 @@ func TestInstrumentsHaveExpectedTypesAndUnits(t *testing.T) {
 	var collected metricdata.ResourceMetrics
 	synctest.Test(t, func(t *testing.T) {
 		sdk := newSDK()
-		c, _ := newPool(t, poolotel.WithMetrics(sdk, "main"))
-		conn, err := c.Connect(t.Context())
-		require.NoError(t, err)
-		require.NoError(t, c.SetMaxSize(1))
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		_, err = c.Connect(ctx)
-		require.ErrorIs(t, err, pool.ErrLimitReached)
-		require.NoError(t, conn.Close())
+		_, held := adaptertest.FillPool(t, poolotel.WithMetrics(sdk, "main"))
+		time.Sleep(time.Minute)
+		require.NoError(t, held.Close())
 		synctest.Wait()
 		require.NoError(t, sdk.reader.Collect(t.Context(), &collected))
 	})
@@ -188,54 +160,38 @@ func getInstrumentType(m metricdata.Metrics) string {
 func TestBackgroundBorrowsAreCounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sdk := newSDK()
-		c, _ := newPool(t, poolotel.WithMetrics(sdk, "main"), pool.WithMaxSize(5), pool.WithBackgroundLimit(2))
-		job := pool.Background(t.Context())
-		hold := func(ctx context.Context) {
-			if conn, err := c.Connect(ctx); assert.NoError(t, err) {
-				time.Sleep(time.Second)
-				assert.NoError(t, conn.Close())
-			}
-		}
-		for _, ctx := range []context.Context{t.Context(), job, job, job, job, job} {
-			go hold(ctx)
-		}
+		adaptertest.StartJobs(t, poolotel.WithMetrics(sdk, "main"))
 		time.Sleep(time.Second / 2)
-		assert.Subset(t, sdk.collectPool(t, "main"), map[string]float64{"sql.pool.background.limit": 2, "sql.pool.background.active": 2, "sql.pool.background.waiting": 3})
+		assert.Subset(t, sdk.collectPool(t, "main"), map[string]float64{
+			"sql.pool.background.limit": 2, "sql.pool.background.active": 2, "sql.pool.background.waiting": 3,
+		})
 		time.Sleep(2 * time.Second)
-		assert.Subset(t, sdk.collectPool(t, "main"), map[string]float64{"sql.pool.background.limit": 2, "sql.pool.background.active": 1, "sql.pool.background.waiting": 0})
+		assert.Subset(t, sdk.collectPool(t, "main"), map[string]float64{
+			"sql.pool.background.limit": 2, "sql.pool.background.active": 1, "sql.pool.background.waiting": 0,
+		})
 		time.Sleep(time.Second)
 	})
 }
 
 func TestSessionKeysAreCounted(t *testing.T) {
-	var tenant string
 	sdk := newSDK()
-	c, _ := newPool(t, poolotel.WithMetrics(sdk, "main"), pool.WithMaxSize(1),
-		pool.WithSessionKey(func(context.Context) string { return tenant }),
-		pool.WithBorrowHook(func(context.Context, pool.Session) error { return nil }))
-	for tenant = range strings.SplitSeq("aaabb", "") {
-		conn, err := c.Connect(t.Context())
-		require.NoError(t, err)
-		require.NoError(t, conn.Close())
-	}
-	assert.Subset(t, sdk.collectPool(t, "main"), map[string]float64{"sql.pool.session_key.hits": 3, "sql.pool.session_key.switches": 2})
+	adaptertest.SwitchSessionKeys(t, poolotel.WithMetrics(sdk, "main"))
+	assert.Subset(t, sdk.collectPool(t, "main"), map[string]float64{
+		"sql.pool.session_key.hits": 3, "sql.pool.session_key.switches": 2,
+	})
 }
 
 func TestFailedDialIsNotTimed(t *testing.T) {
 	sdk := newSDK()
-	c, server := newPool(t, poolotel.WithMetrics(sdk, "main"))
-	down := errors.New("down")
-	server.FailCalls(fakedriver.Connect, down)
-
-	_, err := c.Connect(t.Context())
-	require.ErrorIs(t, err, down)
+	adaptertest.FailDial(t, poolotel.WithMetrics(sdk, "main"))
 	assert.NotContains(t, sdk.collectPool(t, "main"), "create_time/count")
 }
 
 func TestPoolsShareAProviderUntilClosed(t *testing.T) {
 	sdk := newSDK()
-	reads, _ := newPool(t, poolotel.WithMetrics(sdk, "reads"), pool.WithMaxSize(7), pool.WithMinSize(2))
-	newPool(t, poolotel.WithMetrics(sdk, "writes"), pool.WithMaxSize(3))
+	reads := adaptertest.NewFixture(t, poolotel.WithMetrics(sdk, "reads"),
+		pool.WithMaxSize(7), pool.WithMinSize(2)).Connector
+	adaptertest.NewFixture(t, poolotel.WithMetrics(sdk, "writes"), pool.WithMaxSize(3))
 	assert.Subset(t, sdk.collectPool(t, "reads"), map[string]float64{"limit": 7, "idle.min": 2})
 
 	require.NoError(t, reads.Close())
@@ -245,24 +201,16 @@ func TestPoolsShareAProviderUntilClosed(t *testing.T) {
 
 func TestInvalidArgumentIsReportedAsInvalidOption(t *testing.T) {
 	used := poolotel.WithMetrics(newSDK(), "main")
-	newPool(t, used)
+	adaptertest.NewFixture(t, used)
 	for expected, option := range map[string]pool.Option{
 		"the meter provider is nil": poolotel.WithMetrics(nil, "main"),
 		"given to another pool":     used,
 	} {
-		c, _ := newPool(t, option)
+		c := adaptertest.NewFixture(t, option).Connector
 		assert.ErrorContains(t, c.WaitReady(t.Context()), expected)
 	}
 }
 
 func TestMetricsAddNoAllocationToBorrow(t *testing.T) {
-	allocs := func(opts ...pool.Option) float64 {
-		c, _ := newPool(t, opts...)
-		return testing.AllocsPerRun(1000, func() {
-			conn, err := c.Connect(t.Context())
-			require.NoError(t, err)
-			require.NoError(t, conn.Close())
-		})
-	}
-	assert.Equal(t, allocs(), allocs(poolotel.WithMetrics(newSDK(), "main")))
+	adaptertest.AssertNoAddedAllocations(t, poolotel.WithMetrics(newSDK(), "main"))
 }

@@ -53,7 +53,9 @@ func WithMetrics(reg prometheus.Registerer, name string) pool.Option {
 }
 
 func newHistogram(name, help string, labels prometheus.Labels) prometheus.Histogram {
-	return prometheus.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, ConstLabels: labels, Buckets: buckets.Seconds()})
+	return prometheus.NewHistogram(prometheus.HistogramOpts{
+		Name: name, Help: help, ConstLabels: labels, Buckets: buckets.Seconds(),
+	})
 }
 
 // collectorGroup is several collectors as one, so that all are registered or none is.

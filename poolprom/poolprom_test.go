@@ -1,10 +1,7 @@
 package poolprom_test
 
 import (
-	"context"
 	"database/sql"
-	"errors"
-	"log/slog"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -17,16 +14,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pool/pool"
+	"github.com/pool/pool/internal/testutil/adaptertest"
 	"github.com/pool/pool/internal/testutil/fakedriver"
 	"github.com/pool/pool/poolprom"
 )
-
-func newPool(t *testing.T, opts ...pool.Option) (*pool.Connector, *fakedriver.Server) {
-	server := fakedriver.New(fakedriver.Full)
-	c := pool.NewConnector(server, append(opts, pool.WithLogger(slog.New(slog.DiscardHandler)))...)
-	t.Cleanup(func() { assert.NoError(t, c.Close()) })
-	return c, server
-}
 
 // gatherSamples returns one pool's values by name, with "/reason" added where there is one.
 func gatherSamples(t *testing.T, reg prometheus.Gatherer, dbName string) map[string]float64 {
@@ -44,7 +35,8 @@ func gatherSamples(t *testing.T, reg prometheus.Gatherer, dbName string) map[str
 				name += "/" + labels[1].GetValue()
 			}
 			if h := m.GetHistogram(); h != nil {
-				values[name+"_count"], values[name+"_sum"] = float64(h.GetSampleCount()), h.GetSampleSum()
+				values[name+"_count"] = float64(h.GetSampleCount())
+				values[name+"_sum"] = h.GetSampleSum()
 			} else {
 				values[name] = m.GetGauge().GetValue() + m.GetCounter().GetValue()
 			}
@@ -56,21 +48,8 @@ func gatherSamples(t *testing.T, reg prometheus.Gatherer, dbName string) map[str
 func TestSeriesMatchStateOfPool(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		reg := prometheus.NewPedanticRegistry()
-		c, server := newPool(t, poolprom.WithMetrics(reg, "main"),
-			pool.WithMaxSize(1), pool.WithMaxWait(3*time.Second), pool.WithIdleTimeout(time.Minute))
-		server.SetFault(fakedriver.Connect, func(fakedriver.Call) error {
-			time.Sleep(time.Second / 4)
-			return nil
-		})
-
-		held, err := c.Connect(t.Context())
-		require.NoError(t, err)
+		_, held := adaptertest.FillPool(t, poolprom.WithMetrics(reg, "main"))
 		dialedAt := time.Now()
-		go func() {
-			_, err := c.Connect(t.Context())
-			assert.ErrorIs(t, err, pool.ErrLimitReached)
-		}()
-		synctest.Wait()
 		assert.Subset(t, gatherSamples(t, reg, "main"), map[string]float64{
 			"go_sql_max_open_connections":                1,
 			"go_sql_open_connections":                    1,
@@ -115,12 +94,7 @@ func TestSeriesMatchStateOfPool(t *testing.T) {
 func TestFailedDialIsCountedButNotTimed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		reg := prometheus.NewPedanticRegistry()
-		c, server := newPool(t, poolprom.WithMetrics(reg, "main"))
-		down := errors.New("down")
-		server.FailCalls(fakedriver.Connect, down)
-
-		_, err := c.Connect(t.Context())
-		require.ErrorIs(t, err, down)
+		adaptertest.FailDial(t, poolprom.WithMetrics(reg, "main"))
 		assert.Subset(t, gatherSamples(t, reg, "main"), map[string]float64{
 			"sql_pool_dials_total":                       1,
 			"sql_pool_dial_failures_total":               1,
@@ -133,11 +107,10 @@ func TestFailedDialIsCountedButNotTimed(t *testing.T) {
 
 func TestStatementCacheIsCounted(t *testing.T) {
 	reg := prometheus.NewPedanticRegistry()
-	c, _ := newPool(t, poolprom.WithMetrics(reg, "main"), pool.WithAutoPrepare(), pool.WithDriverName("postgres"), pool.WithStatementCache(1))
-	db := sql.OpenDB(c)
-	defer db.Close()
+	f := adaptertest.NewFixture(t, poolprom.WithMetrics(reg, "main"),
+		pool.WithAutoPrepare(), pool.WithDriverName("postgres"), pool.WithStatementCache(1))
 	for table := range strings.SplitSeq("aaaab", "") {
-		_, err := db.Exec("delete from "+table+" where id = ?", 1)
+		_, err := f.DB.Exec("delete from "+table+" where id = ?", 1)
 		require.NoError(t, err)
 	}
 	assert.Subset(t, gatherSamples(t, reg, "main"), map[string]float64{
@@ -150,17 +123,7 @@ func TestStatementCacheIsCounted(t *testing.T) {
 func TestBackgroundBorrowsAreCounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		reg := prometheus.NewPedanticRegistry()
-		c, _ := newPool(t, poolprom.WithMetrics(reg, "main"), pool.WithMaxSize(5), pool.WithBackgroundLimit(2))
-		job := pool.Background(t.Context())
-		hold := func(ctx context.Context) {
-			if conn, err := c.Connect(ctx); assert.NoError(t, err) {
-				time.Sleep(time.Second)
-				assert.NoError(t, conn.Close())
-			}
-		}
-		for _, ctx := range []context.Context{t.Context(), job, job, job, job, job} {
-			go hold(ctx)
-		}
+		adaptertest.StartJobs(t, poolprom.WithMetrics(reg, "main"))
 		time.Sleep(time.Second / 2)
 		assert.Subset(t, gatherSamples(t, reg, "main"), map[string]float64{
 			"sql_pool_size_limit_connections":        5,
@@ -179,16 +142,8 @@ func TestBackgroundBorrowsAreCounted(t *testing.T) {
 }
 
 func TestSessionKeysAreCounted(t *testing.T) {
-	var tenant string
 	reg := prometheus.NewPedanticRegistry()
-	c, _ := newPool(t, poolprom.WithMetrics(reg, "main"), pool.WithMaxSize(1),
-		pool.WithSessionKey(func(context.Context) string { return tenant }),
-		pool.WithBorrowHook(func(context.Context, pool.Session) error { return nil }))
-	for tenant = range strings.SplitSeq("aaabb", "") {
-		conn, err := c.Connect(t.Context())
-		require.NoError(t, err)
-		require.NoError(t, conn.Close())
-	}
+	adaptertest.SwitchSessionKeys(t, poolprom.WithMetrics(reg, "main"))
 	assert.Subset(t, gatherSamples(t, reg, "main"), map[string]float64{
 		"sql_pool_session_key_hits_total":     3,
 		"sql_pool_session_key_switches_total": 2,
@@ -197,7 +152,7 @@ func TestSessionKeysAreCounted(t *testing.T) {
 
 func TestNamesPassTheLinter(t *testing.T) {
 	reg := prometheus.NewPedanticRegistry()
-	newPool(t, poolprom.WithMetrics(reg, "main"))
+	adaptertest.NewFixture(t, poolprom.WithMetrics(reg, "main"))
 	require.NotEmpty(t, gatherSamples(t, reg, "main"))
 	problems, err := testutil.GatherAndLint(reg)
 	require.NoError(t, err)
@@ -209,7 +164,7 @@ func TestHasEverySeriesOfTheStandardCollectorAndSharesItsRegistry(t *testing.T) 
 	plain := sql.OpenDB(fakedriver.New(fakedriver.Full))
 	defer plain.Close()
 	require.NoError(t, reg.Register(collectors.NewDBStatsCollector(plain, "plain")))
-	c, _ := newPool(t, poolprom.WithMetrics(reg, "pooled"))
+	c := adaptertest.NewFixture(t, poolprom.WithMetrics(reg, "pooled")).Connector
 	require.NoError(t, c.WaitReady(t.Context()))
 
 	standard, ours := gatherSamples(t, reg, "plain"), gatherSamples(t, reg, "pooled")
@@ -222,19 +177,19 @@ func TestHasEverySeriesOfTheStandardCollectorAndSharesItsRegistry(t *testing.T) 
 func TestPoolsShareARegistryUntilClosed(t *testing.T) {
 	const maxOpen = "go_sql_max_open_connections"
 	reg := prometheus.NewPedanticRegistry()
-	reads, _ := newPool(t, poolprom.WithMetrics(reg, "reads"), pool.WithMaxSize(7))
-	newPool(t, poolprom.WithMetrics(reg, "writes"), pool.WithMaxSize(3))
+	reads := adaptertest.NewFixture(t, poolprom.WithMetrics(reg, "reads"), pool.WithMaxSize(7)).Connector
+	adaptertest.NewFixture(t, poolprom.WithMetrics(reg, "writes"), pool.WithMaxSize(3))
 
-	twin, _ := newPool(t, poolprom.WithMetrics(reg, "reads"))
-	require.ErrorAs(t, twin.WaitReady(t.Context()), new(prometheus.AlreadyRegisteredError))
-	require.NoError(t, twin.Close())
+	duplicate := adaptertest.NewFixture(t, poolprom.WithMetrics(reg, "reads")).Connector
+	require.ErrorAs(t, duplicate.WaitReady(t.Context()), new(prometheus.AlreadyRegisteredError))
+	require.NoError(t, duplicate.Close())
 	assert.EqualValues(t, 7, gatherSamples(t, reg, "reads")[maxOpen], "the refused pool must not unregister the first")
 
 	require.NoError(t, reads.Close())
 	assert.Empty(t, gatherSamples(t, reg, "reads"))
 	assert.EqualValues(t, 3, gatherSamples(t, reg, "writes")[maxOpen])
 
-	newPool(t, poolprom.WithMetrics(reg, "reads"), pool.WithMaxSize(9))
+	adaptertest.NewFixture(t, poolprom.WithMetrics(reg, "reads"), pool.WithMaxSize(9))
 	assert.EqualValues(t, 9, gatherSamples(t, reg, "reads")[maxOpen])
 }
 
@@ -243,19 +198,11 @@ func TestInvalidArgumentIsReportedAsInvalidOption(t *testing.T) {
 		"the registerer is nil": poolprom.WithMetrics(nil, "main"),
 		"not valid UTF-8":       poolprom.WithMetrics(prometheus.NewRegistry(), "\xff"),
 	} {
-		c, _ := newPool(t, option)
+		c := adaptertest.NewFixture(t, option).Connector
 		assert.ErrorContains(t, c.WaitReady(t.Context()), expected)
 	}
 }
 
 func TestMetricsAddNoAllocationToBorrow(t *testing.T) {
-	allocs := func(opts ...pool.Option) float64 {
-		c, _ := newPool(t, opts...)
-		return testing.AllocsPerRun(1000, func() {
-			conn, err := c.Connect(t.Context())
-			require.NoError(t, err)
-			require.NoError(t, conn.Close())
-		})
-	}
-	assert.Equal(t, allocs(), allocs(poolprom.WithMetrics(prometheus.NewRegistry(), "main")))
+	adaptertest.AssertNoAddedAllocations(t, poolprom.WithMetrics(prometheus.NewRegistry(), "main"))
 }

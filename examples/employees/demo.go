@@ -59,7 +59,8 @@ func showLimit(ctx context.Context, out io.Writer, connector *pool.Connector, db
 	if !errors.Is(err, pool.ErrLimitReached) {
 		return errors.Join(errors.New("expected ErrLimitReached from a full pool"), err)
 	}
-	fmt.Fprintf(out, "Limit:    with %d connections active, the next request got ErrLimitReached.\n", connector.Stats().Active)
+	fmt.Fprintf(out, "Limit:    with %d connections active, the next request got ErrLimitReached.\n",
+		connector.Stats().Active)
 	return nil
 }
 

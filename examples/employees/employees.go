@@ -32,7 +32,8 @@ func listEmployees(ctx context.Context, query *sql.Stmt) ([]employee, error) {
 
 // createEmployees fails if the table exists, so it never adds to real data.
 func createEmployees(ctx context.Context, db *sql.DB) error {
-	if _, err := db.ExecContext(ctx, "create table EMPLOYEE (ID integer primary key, NAME varchar(100) not null)"); err != nil {
+	_, err := db.ExecContext(ctx, "create table EMPLOYEE (ID integer primary key, NAME varchar(100) not null)")
+	if err != nil {
 		return err
 	}
 	tx, err := db.BeginTx(ctx, nil)
@@ -42,7 +43,8 @@ func createEmployees(ctx context.Context, db *sql.DB) error {
 	defer tx.Rollback() //nolint:errcheck // It does nothing after Commit.
 
 	for i, name := range []string{"Ada Lovelace", "Grace Hopper", "Edgar Codd", "Jim Gray"} {
-		_, err := tx.ExecContext(ctx, "insert into EMPLOYEE (ID, NAME) values (:id, :name)", sql.Named("id", i+1), sql.Named("name", name))
+		_, err := tx.ExecContext(ctx, "insert into EMPLOYEE (ID, NAME) values (:id, :name)",
+			sql.Named("id", i+1), sql.Named("name", name))
 		if err != nil {
 			return err
 		}

@@ -38,7 +38,8 @@ const (
 )
 
 func main() {
-	dsn := flag.String("dsn", "", "an Oracle `URL`, oracle://user:password@host:1521/service (default: a temporary SQLite file)")
+	dsn := flag.String("dsn", "",
+		"an Oracle `URL`, oracle://user:password@host:1521/service (default: a temporary SQLite file)")
 	seed := flag.Bool("seed", false, "create and fill the EMPLOYEE table in the Oracle database")
 	flag.Parse()
 	log.SetFlags(0)

@@ -35,7 +35,8 @@ func (s *service) getEmployee(ctx context.Context, r *http.Request) (e employee,
 	if err != nil {
 		return e, errNotFound
 	}
-	err = s.db.QueryRowContext(ctx, "select ID, NAME from EMPLOYEE where ID = :id", sql.Named("id", id)).Scan(&e.ID, &e.Name)
+	row := s.db.QueryRowContext(ctx, "select ID, NAME from EMPLOYEE where ID = :id", sql.Named("id", id))
+	err = row.Scan(&e.ID, &e.Name)
 	if errors.Is(err, sql.ErrNoRows) {
 		return e, errNotFound
 	}

@@ -18,7 +18,8 @@ func (s *service) reportHeadcount(ctx context.Context) {
 			return
 		case <-time.After(s.reportInterval):
 		}
-		switch employeeCount, err := s.countEmployees(ctx); {
+		employeeCount, err := s.countEmployees(ctx)
+		switch {
 		case err == nil:
 			slog.Info("headcount", "employees", employeeCount)
 		case ctx.Err() == nil:

@@ -30,7 +30,7 @@ func TestHeadcountJobAtBackgroundLimitWaitsWhileRequestsSucceed(t *testing.T) {
 	assert.Zero(t, logs.countMatches("headcount"))
 
 	require.NoError(t, otherJob.Close())
-	require.Eventually(t, func() bool { return logs.countMatches("headcount employees=3") > 1 }, testTimeout, pollInterval)
+	logs.waitForMatches(t, "headcount employees=3", 2)
 	require.NoError(t, server.stop())
 	assert.Zero(t, logs.countMatches("headcount failed"))
 }

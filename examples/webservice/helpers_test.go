@@ -125,3 +125,8 @@ func (b *logBuffer) countMatches(substring string) int {
 	defer b.mu.Unlock()
 	return strings.Count(b.text.String(), substring)
 }
+
+func (b *logBuffer) waitForMatches(t *testing.T, substring string, minCount int) {
+	t.Helper()
+	require.Eventually(t, func() bool { return b.countMatches(substring) >= minCount }, testTimeout, pollInterval)
+}

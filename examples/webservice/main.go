@@ -95,7 +95,8 @@ func runService(ctx context.Context, l listeners, cfg config) error {
 	if err != nil {
 		return err
 	}
-	s.dsnFile, s.leakDuration = cfg.dsnFile, cfg.leakDuration
+	s.dsnFile = cfg.dsnFile
+	s.leakDuration = cfg.leakDuration
 	return s.serveRequests(ctx, l)
 }
 
@@ -116,7 +117,9 @@ func (s *service) serveRequests(ctx context.Context, l listeners) error {
 	serveErrors := make(chan error, 2)
 	go func() { serveErrors <- publicServer.Serve(l.public) }()
 	go func() { serveErrors <- debugServer.Serve(l.debug) }()
-	slog.Info("listening", "url", "http://"+l.public.Addr().String()+"/employees", "debug_url", "http://"+l.debug.Addr().String()+debugPath)
+	slog.Info("listening",
+		"url", "http://"+l.public.Addr().String()+"/employees",
+		"debug_url", "http://"+l.debug.Addr().String()+debugPath)
 
 	var err error
 	select {

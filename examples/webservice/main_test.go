@@ -18,7 +18,8 @@ func TestServiceWithoutDSNServesSampleDatabaseAndRemovesIt(t *testing.T) {
 	t.Setenv("TMPDIR", tempDirectory)
 	server := startProgram(t, config{})
 
-	assert.JSONEq(t, `[{"id":1,"name":"Ada"},{"id":2,"name":"Grace"},{"id":3,"name":"Edsger"}]`, server.getPath(t, "/employees").body)
+	assert.JSONEq(t, `[{"id":1,"name":"Ada"},{"id":2,"name":"Grace"},{"id":3,"name":"Edsger"}]`,
+		server.getPath(t, "/employees").body)
 	assert.JSONEq(t, `{"id":2,"name":"Grace"}`, server.getPath(t, "/employees/2").body)
 	assert.Equal(t, http.StatusNotFound, server.getPath(t, "/employees/4").status)
 	assert.Equal(t, http.StatusNotFound, server.getPath(t, "/employees/two").status)
@@ -38,7 +39,8 @@ func TestServiceAtFullPoolRejectsRequestsAndStaysReady(t *testing.T) {
 	var requests sync.WaitGroup
 	for range 20 {
 		requests.Go(func() {
-			assert.Equal(t, response{http.StatusServiceUnavailable, "overloaded; retry later\n", "1"}, server.getPath(t, "/employees"))
+			expected := response{http.StatusServiceUnavailable, "overloaded; retry later\n", "1"}
+			assert.Equal(t, expected, server.getPath(t, "/employees"))
 		})
 	}
 	assert.Equal(t, http.StatusOK, server.getPath(t, "/ready").status)
@@ -93,7 +95,7 @@ func TestLeakRouteIsDiagnosedByDebugPageAndLog(t *testing.T) {
 		return strings.Contains(report, "Possible leak: 1 of 10 connections")
 	}, testTimeout, pollInterval)
 	assert.Contains(t, report, "getFirstEmployee")
-	require.Eventually(t, func() bool { return logs.countMatches("getFirstEmployee") > 0 }, testTimeout, pollInterval)
+	logs.waitForMatches(t, "getFirstEmployee", 1)
 }
 
 func TestRunServiceWithInvalidInputReturnsErrorWithoutPassword(t *testing.T) {

@@ -16,7 +16,10 @@ import (
 func startFakeOracle(t *testing.T) *oracletest.Server {
 	database := oracletest.Start(t)
 	database.Handle("from EMPLOYEE", func(oracletest.Statement) oracletest.Result {
-		return oracletest.Result{Columns: []string{"ID", "NAME"}, Rows: [][]oracletest.Value{{oracletest.Number(7), oracletest.Text("Ada")}}}
+		return oracletest.Result{
+			Columns: []string{"ID", "NAME"},
+			Rows:    [][]oracletest.Value{{oracletest.Number(7), oracletest.Text("Ada")}},
+		}
 	})
 	return database
 }
@@ -26,7 +29,8 @@ func TestServiceOnFakeOracleRecoversFromOutage(t *testing.T) {
 	database := startFakeOracle(t)
 	server := startProgram(t, config{dsn: database.URL()})
 	waitForProbeStatus := func(status int) {
-		require.Eventually(t, func() bool { return server.getPath(t, "/ready").status == status }, testTimeout, 10*pollInterval)
+		hasStatus := func() bool { return server.getPath(t, "/ready").status == status }
+		require.Eventually(t, hasStatus, testTimeout, 10*pollInterval)
 	}
 
 	assert.JSONEq(t, `{"id":7,"name":"Ada"}`, server.getPath(t, "/employees/7").body)
@@ -37,7 +41,8 @@ func TestServiceOnFakeOracleRecoversFromOutage(t *testing.T) {
 	database.Refuse(sessionLimitCode)
 	database.Inject(oracletest.Reset())
 	waitForProbeStatus(http.StatusServiceUnavailable)
-	assert.Equal(t, response{status: http.StatusInternalServerError, body: "internal error\n"}, server.getPath(t, "/employees"))
+	assert.Equal(t, response{status: http.StatusInternalServerError, body: "internal error\n"},
+		server.getPath(t, "/employees"))
 	assert.Regexp(t, `"Status":"unhealthy","Reason":"[^"]*ORA-12516`, server.getDebugReport(t))
 
 	database.Refuse(0)
@@ -62,7 +67,7 @@ func TestSIGHUPRotatesOnlyToValidCredentials(t *testing.T) {
 		process, err := os.FindProcess(os.Getpid())
 		require.NoError(t, err)
 		require.NoError(t, process.Signal(syscall.SIGHUP))
-		require.Eventually(t, func() bool { return logs.countMatches(expectedLog) > previousCount }, testTimeout, pollInterval)
+		logs.waitForMatches(t, expectedLog, previousCount+1)
 		require.Equal(t, http.StatusOK, server.getPath(t, "/employees").status)
 	}
 

@@ -20,7 +20,8 @@ func newJSONHandler[T employee | []employee](fetch func(context.Context, *http.R
 	return func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
 		defer cancel()
-		switch result, err := fetch(ctx, r); {
+		result, err := fetch(ctx, r)
+		switch {
 		case err == nil:
 			w.Header().Set("Content-Type", "application/json")
 			_ = json.NewEncoder(w).Encode(result) // It fails only if the client has disconnected.

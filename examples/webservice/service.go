@@ -45,7 +45,8 @@ func newService(ctx context.Context, inner driver.Connector) (*service, error) {
 	if err := connector.WaitReady(ctx); err != nil {
 		return nil, errors.Join(err, connector.Close())
 	}
-	return &service{db: sql.OpenDB(connector), connector: connector, registry: registry, reportInterval: time.Minute}, nil
+	db := sql.OpenDB(connector)
+	return &service{db: db, connector: connector, registry: registry, reportInterval: time.Minute}, nil
 }
 
 func (s *service) newPublicHandler() http.Handler {
