@@ -13,8 +13,11 @@ var sqlToken = regexp.MustCompile(`(?is)\b(?:select|from|join|into|update)\s+"\w
 // SQL returns the first 200 bytes of query on one line, without its literals or the
 // comments that tracers put around it. The result ends at the first string
 // literal, because SQL dialects disagree on where one ends.
-func SQL(query string) string {
-	const maxLength, ellipsis = 200, "..."
+func SQL(query string) string { return SQLPrefix(query, 200) }
+
+// SQLPrefix is SQL for the first maxLength bytes of query.
+func SQLPrefix(query string, maxLength int) string {
+	const ellipsis = "..."
 	query = trimTrailingComments(trimLeadingComments(query))
 	if len(query) > maxLength {
 		query = strings.ToValidUTF8(query[:maxLength], "") + ellipsis
