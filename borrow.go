@@ -29,10 +29,16 @@ func (p *pool) borrow(ctx context.Context) (c *pooledConn, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	request := borrowRequest{ctx, p.sessions.GetKey(ctx), ctx.Value(session.BackgroundKey{}) != nil, p.clock.Now()}
+	request := borrowRequest{
+		ctx:          ctx,
+		key:          p.sessions.GetKey(ctx),
+		isBackground: ctx.Value(session.BackgroundKey{}) != nil,
+		startedAt:    p.clock.Now(),
+	}
 	// The loop ends because only a previously used connection causes a retry, and each retry removes one.
 	for isRetry := false; err == nil; isRetry = true {
-		if c, err = p.getConn(&request, isRetry); err == nil {
+		c, err = p.getConn(&request, isRetry)
+		if err == nil {
 			err = p.resetAndRunHooks(&request, c)
 		}
 		if err != errRetryBorrow { //nolint:errorlint // It is never wrapped.
@@ -70,8 +76,10 @@ func (p *pool) getConn(request *borrowRequest, isRetry bool) (*pooledConn, error
 			defer p.mu.Unlock()
 			return c, p.borrowStatefulConnLocked(request, c, now)
 		}
-		if c := p.selectIdleConnLocked(request.key, now); c != nil && !p.needsPingLocked(c, now) && !p.shouldWaitForLastConnLocked() {
-			if needsDial := p.activateConnLocked(c, request, now); needsDial {
+		c := p.selectIdleConnLocked(request.key, now)
+		if c != nil && !p.needsPingLocked(c, now) && !p.shouldWaitForLastConnLocked() {
+			needsDial := p.activateConnLocked(c, request, now)
+			if needsDial {
 				p.reconcileLocked(now)
 			}
 			p.mu.Unlock()
@@ -84,15 +92,18 @@ func (p *pool) getConn(request *borrowRequest, isRetry bool) (*pooledConn, error
 
 	c, err := p.waitForConn(w)
 	if len(p.cfg.observers) > 0 {
-		p.emit(func(o *Observer) func(WaitEvent) { return o.Wait }, WaitEvent{Context: request.ctx, Duration: p.clock.Now().Sub(now), Err: err})
+		event := WaitEvent{Context: request.ctx, Duration: p.clock.Now().Sub(now), Err: err}
+		p.emit(func(o *Observer) func(WaitEvent) { return o.Wait }, event)
 	}
 	return c, err
 }
 
-// canBypassQueueLocked reports whether request is within the size and background limits and no eligible waiter is ahead.
+// canBypassQueueLocked reports whether request is within the size and background limits, and no eligible
+// waiter is ahead of it.
 func (p *pool) canBypassQueueLocked(request *borrowRequest) bool {
-	return !p.isAtSizeLimitLocked(len(p.active)) && (!request.isBackground || p.freeBackgroundSlotsLocked() > 0) &&
-		(p.waiters.Len() == 0 || p.eligibleWaitersLocked() == 0)
+	isAtBackgroundLimit := request.isBackground && p.countFreeBackgroundSlotsLocked() <= 0
+	isBehindWaiter := p.waiters.Len() > 0 && p.countEligibleWaitersLocked() > 0
+	return !p.isAtSizeLimitLocked(len(p.active)) && !isAtBackgroundLimit && !isBehindWaiter
 }
 
 // waitForConn blocks until w is completed or its context ends. A connection that arrives as the context
@@ -109,7 +120,8 @@ func (p *pool) waitForConn(w *waiter) (*pooledConn, error) {
 		return nil, w.err
 	}
 	now := p.clock.Now()
-	if p.counters.totals.Timeouts++; w.hasReservedSlot {
+	p.counters.totals.Timeouts++
+	if w.hasReservedSlot {
 		err = p.newNotReadyErrorLocked(err, now.Sub(w.startedAt))
 	} else {
 		err = p.newLimitErrorLocked(w, err, "the caller's deadline", now)
@@ -128,7 +140,8 @@ func (p *pool) waitForConn(w *waiter) (*pooledConn, error) {
 // borrowStatefulConnLocked makes c active at once, and then waits for its running check and for a ping
 // if it needs one. The caller waits outside the queue, so it blocks no other caller.
 func (p *pool) borrowStatefulConnLocked(request *borrowRequest, c *pooledConn, now clock.Instant) (err error) {
-	if p.activateConnLocked(c, request, now); c.check != nil {
+	p.activateConnLocked(c, request, now)
+	if c.check != nil {
 		err = p.waitForCheckLocked(request, c.check)
 	}
 	if err != nil || !p.needsPingLocked(c, now) {
@@ -153,27 +166,38 @@ func (p *pool) waitForCheckLocked(request *borrowRequest, check *checkTask) erro
 	waitForDone(ctx, check.done)
 	p.mu.Lock()
 
-	switch now := p.clock.Now(); {
-	case check.isConnKept:
+	if check.isConnKept {
 		return nil
-	case isDone(check.done): // completeCheckLocked has ended the borrow, and the connection is being closed.
-		// After a silent retry, the rest of the transaction would autocommit. database/sql does that only for ErrBadConn.
-		isFailure := check.err != nil && !errors.Is(check.err, driver.ErrBadConn)
-		if check.isPing && isInOwnTx && isFailure && !p.isClosed && request.ctx.Err() == nil {
-			return check.err
-		}
-	case check.isExempt && (now >= check.slowAt() || p.health.IsNetworkSuspect()):
-		// database/sql would lose the connection with the cancelled call. If kept, it would block every later caller.
-		check.cancel(nil)
-		p.abandonTaskLocked(check, now)
-	default: // The check continues in the background.
-		p.endBorrowLocked(c, now)
-		if p.setStateLocked(c, stateChecking); now >= check.slowAt() {
-			p.health.MarkSlow(&check.entry)
-		}
-		p.reconcileLocked(now)
+	}
+	if !isDone(check.done) {
+		p.stopWaitingForCheckLocked(check, p.clock.Now())
+		return errRetryBorrow
+	}
+	// completeCheckLocked has ended the borrow, and the connection is being closed. After a silent retry, the
+	// rest of the caller's transaction would autocommit. database/sql does that only for ErrBadConn.
+	hasPingFailed := check.isPing && check.err != nil && !errors.Is(check.err, driver.ErrBadConn)
+	isStillWaiting := !p.isClosed && request.ctx.Err() == nil
+	if hasPingFailed && isInOwnTx && isStillWaiting {
+		return check.err
 	}
 	return errRetryBorrow
+}
+
+// stopWaitingForCheckLocked ends the borrow of a connection whose check is still running.
+func (p *pool) stopWaitingForCheckLocked(check *checkTask, now clock.Instant) {
+	isSlow := now >= check.slowAt()
+	if check.isExempt && (isSlow || p.health.IsNetworkSuspect()) {
+		// Every later caller would wait for this connection. database/sql would lose it with the cancelled call.
+		check.cancel(nil)
+		p.abandonTaskLocked(check, now)
+		return
+	}
+	p.endBorrowLocked(check.conn, now)
+	p.setStateLocked(check.conn, stateChecking)
+	if isSlow {
+		p.health.MarkSlow(&check.entry)
+	}
+	p.reconcileLocked(now)
 }
 
 // resetAndRunHooks calls the driver's ResetSession on a reused connection, and then the borrow hooks.
@@ -187,7 +211,8 @@ func (p *pool) resetAndRunHooks(request *borrowRequest, c *pooledConn) error {
 			return err
 		}
 	default:
-		if s.Reset(request.ctx); s.CloseReason() != session.Reusable {
+		s.Reset(request.ctx)
+		if s.CloseReason() != session.Reusable {
 			p.finishReturn(request.ctx, c, false, p.clock.Now())
 			return errRetryBorrow
 		}
@@ -220,12 +245,14 @@ func (p *pool) Return(s *session.Session) {
 	c := s.Owner.(*pooledConn)
 	now, ctx := p.clock.Now(), c.session.BorrowContext()
 	if len(p.cfg.observers) > 0 {
-		p.emit(func(o *Observer) func(ReturnEvent) { return o.Return }, ReturnEvent{Context: ctx, ConnID: c.id, Duration: now.Sub(c.borrowedAt)})
+		event := ReturnEvent{Context: ctx, ConnID: c.id, Duration: now.Sub(c.borrowedAt)}
+		p.emit(func(o *Observer) func(ReturnEvent) { return o.Return }, event)
 	}
 	now, needsCleanup := c.session.EndBorrow(now) // It runs the rollback and return hooks that ctx has time for.
+	closing := p.finishReturn(ctx, c, needsCleanup, now)
 	// Under database/sql a discarded session's locks are released before the caller continues. So wait
 	// for the close, but briefly, because the server may be unresponsive.
-	if closing := p.finishReturn(ctx, c, needsCleanup, now); closing != nil && ctx.Err() == nil {
+	if closing != nil && ctx.Err() == nil {
 		ctx, cancel := context.WithTimeout(context.Background(), cancelGracePeriod)
 		defer cancel()
 		waitForDone(ctx, closing.done)
@@ -241,16 +268,20 @@ func (p *pool) finishReturn(borrowCtx context.Context, c *pooledConn, needsClean
 		p.recordUseTimeLocked(borrowCtx, c, now)
 	}
 	p.returns.lastSeq++
-	p.returns.last, p.returns.lastAt = c, now
-	c.returnSeq, c.idleSince, c.lastVerifiedAt = p.returns.lastSeq, now, now
+	p.returns.last = c
+	p.returns.lastAt = now
+	c.returnSeq = p.returns.lastSeq
+	c.idleSince, c.lastVerifiedAt = now, now
 	if c.session.CloseReason() != session.Dead {
 		p.returns.lastProgressAt = now
 	}
 	isReusable := c.session.CloseReason() == session.Reusable
-	if p.copySessionStateLocked(c); isReusable && c.session.IsStateful() {
+	p.copySessionStateLocked(c)
+	if isReusable && c.session.IsStateful() {
 		p.addExemptConnLocked(c, now)
 	}
-	if p.endBorrowLocked(c, now); needsCleanup && !p.isClosed {
+	p.endBorrowLocked(c, now)
+	if needsCleanup && !p.isClosed {
 		p.startCleanupLocked(context.WithoutCancel(borrowCtx), c, true, now)
 	} else {
 		if isReusable {

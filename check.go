@@ -36,12 +36,13 @@ func (p *pool) isCheckDue(c *pooledConn, now clock.Instant) bool {
 // whose ResetSession pings, as pgx's does, so that it costs one round trip and not two.
 func (p *pool) needsPingLocked(c *pooledConn, now clock.Instant) bool {
 	resetPings := c.session.ResetChecks() && c.returnSeq > 0 && !p.health.IsNetworkSuspect()
-	return c.session.IsSuspect() && c.session.CanPing() || p.isCheckDue(c, now) && !resetPings
+	isSuspect := c.session.IsSuspect() && c.session.CanPing()
+	return isSuspect || p.isCheckDue(c, now) && !resetPings
 }
 
-// countPromptChecksLocked returns how many running checks are expected to provide a connection soon.
+// countResponsiveChecksLocked returns how many running checks are expected to provide a connection soon.
 // None is while one is slow, or has timed out since the server last responded.
-func (p *pool) countPromptChecksLocked() int {
+func (p *pool) countResponsiveChecksLocked() int {
 	if p.health.IsNetworkSuspect() {
 		return 0
 	}
@@ -49,12 +50,14 @@ func (p *pool) countPromptChecksLocked() int {
 }
 
 func (p *pool) startPingLocked(c *pooledConn, timeout time.Duration, now clock.Instant) {
-	p.startCheckLocked(context.Background(), &checkTask{conn: c, timeout: timeout, run: c.session.Ping, isPing: true}, now)
+	check := &checkTask{conn: c, timeout: timeout, run: c.session.Ping, isPing: true}
+	p.startCheckLocked(context.Background(), check, now)
 }
 
 // startResetLocked runs the driver's ResetSession on the active connection c, as a ping if a check is due.
 func (p *pool) startResetLocked(borrowCtx context.Context, c *pooledConn, now clock.Instant) {
-	check := &checkTask{conn: c, timeout: p.cfg.checkTimeout, run: c.session.ResetAndCheck, isPing: p.isCheckDue(c, c.borrowedAt)}
+	check := &checkTask{conn: c, timeout: p.cfg.checkTimeout, run: c.session.ResetAndCheck}
+	check.isPing = p.isCheckDue(c, c.borrowedAt)
 	if !check.isPing {
 		check.run = func(ctx context.Context) error {
 			c.session.Reset(ctx) // A failure shows in session.CloseReason.
@@ -70,7 +73,7 @@ func (p *pool) startCleanupLocked(ctx context.Context, c *pooledConn, canYield b
 	canContinue := func() bool {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		isNeeded := p.eligibleWaitersLocked() > 0 || c.state == stateActive
+		isNeeded := p.countEligibleWaitersLocked() > 0 || c.state == stateActive
 		return p.clock.Now() < now.Add(cleanupTimeLimit) && (!canYield || !isNeeded)
 	}
 	p.setStateLocked(c, stateChecking)
@@ -84,10 +87,13 @@ func (p *pool) startCleanupLocked(ctx context.Context, c *pooledConn, canYield b
 // the borrower that waits for it. completeCheckLocked gets the result.
 func (p *pool) startCheckLocked(ctx context.Context, check *checkTask, now clock.Instant) {
 	c := check.conn
-	if c.check = check; c.state == stateIdle {
+	c.check = check
+	if c.state == stateIdle {
 		p.setStateLocked(c, stateChecking)
 	}
-	check.name, check.isExempt, check.wasCurrent = "checking a connection", p.exempt.contains(c), !c.session.HasStaleHealthGeneration()
+	check.name = "checking a connection"
+	check.isExempt = p.exempt.contains(c)
+	check.wasCurrent = !c.session.HasStaleHealthGeneration()
 	if check.isExempt && !p.cfg.isCheckTimeoutSet {
 		// The default timeout must not close a stateful session that a caller can still get.
 		check.canExtendLocked = func(clock.Instant) bool {
@@ -98,7 +104,8 @@ func (p *pool) startCheckLocked(ctx context.Context, check *checkTask, now clock
 		p.counters.totals.Checks++
 		check.run = func(ctx context.Context) error {
 			err := ping(ctx)
-			p.emit(func(o *Observer) func(CheckEvent) { return o.Check }, CheckEvent{ConnID: c.id, Duration: p.clock.Now().Sub(now), Err: err})
+			event := CheckEvent{ConnID: c.id, Duration: p.clock.Now().Sub(now), Err: err}
+			p.emit(func(o *Observer) func(CheckEvent) { return o.Check }, event)
 			return err
 		}
 	}
@@ -109,10 +116,13 @@ func (p *pool) startCheckLocked(ctx context.Context, check *checkTask, now clock
 
 // recordRoundTripLocked records that the server has responded in the borrow or check of c that ends at now.
 func (p *pool) recordRoundTripLocked(c *pooledConn, now clock.Instant) {
-	if c.session.IsResponding() { // Otherwise the response may be much older.
-		p.counters.lastRoundTripAt, p.counters.checkQueryErr = max(p.counters.lastRoundTripAt, now), nil
+	// If the last call got no response, the borrow's last response may be much older than now.
+	if c.session.IsResponding() {
+		p.counters.lastRoundTripAt = max(p.counters.lastRoundTripAt, now)
+		p.counters.checkQueryErr = nil
 	}
-	if needsRecheck := p.health.RecordRoundTrip(now); needsRecheck {
+	needsRecheck := p.health.RecordRoundTrip(now)
+	if needsRecheck {
 		p.recheckIdleConnsLocked(now)
 	}
 }
@@ -122,7 +132,8 @@ func (p *pool) recordRoundTripLocked(c *pooledConn, now clock.Instant) {
 // with a short timeout.
 func (p *pool) recheckIdleConnsLocked(now clock.Instant) {
 	for _, c := range slices.Clone(p.idle) {
-		if c.session.HasStaleHealthGeneration() && c.session.CanPing() && c.lastVerifiedAt < p.health.LastTimedOutStart() && !p.exempt.contains(c) {
+		isUnverified := c.session.HasStaleHealthGeneration() && c.lastVerifiedAt < p.health.LastTimedOutStart()
+		if isUnverified && c.session.CanPing() && !p.exempt.contains(c) {
 			p.startPingLocked(c, min(health.SlowCheckThreshold, p.cfg.checkTimeout), now)
 			p.health.MarkSlow(&c.check.entry) // It is expected to fail, so no waiter should rely on it.
 		}
@@ -137,7 +148,9 @@ func (p *pool) abandonOldestCheckLocked(now clock.Instant) {
 		if check.isExempt && check.conn.state == stateActive {
 			continue
 		}
-		if check.isPing && now >= check.slowAt() && p.freeSlotsLocked() <= 0 && p.countByState[stateOpening] == 0 && p.canAbandonLocked() {
+		isSlowPing := check.isPing && now >= check.slowAt()
+		isDialBlocked := p.countFreeSlotsLocked() <= 0 && p.countByState[stateOpening] == 0
+		if isSlowPing && isDialBlocked && p.canAbandonLocked() {
 			check.cancel(nil)
 			p.abandonTaskLocked(check, now)
 		}

@@ -16,7 +16,8 @@ type closeTask struct{ task }
 // also bounds the open sockets.
 func (p *pool) closeConnLocked(c *pooledConn, reason CloseReason, now clock.Instant) {
 	// A borrower whose own call broke the connection has had that error, as under database/sql.
-	if c.inRawTx && (c.state != stateActive || c.session.CloseReason() == session.Reusable) {
+	isBrokenByBorrower := c.state == stateActive && c.session.CloseReason() != session.Reusable
+	if c.inRawTx && !isBrokenByBorrower {
 		p.sessions.RecordLostRawTx(c.key)
 	}
 	p.setStateLocked(c, stateClosing)
@@ -29,8 +30,10 @@ func (p *pool) startCloseLocked(c *pooledConn, reason CloseReason, timeout time.
 	p.logFaultyCloseLocked(c, reason, now)
 	c.close = &closeTask{name: "closing a connection", conn: c, timeout: timeout, run: func(context.Context) error {
 		err := c.session.Close()
-		p.emit(func(o *Observer) func(CloseEvent) { return o.Close },
-			CloseEvent{ConnID: c.id, Reason: reason, HookErr: c.session.HookErr(), Duration: p.clock.Now().Sub(now), Err: err})
+		event := CloseEvent{
+			ConnID: c.id, Reason: reason, HookErr: c.session.HookErr(), Duration: p.clock.Now().Sub(now), Err: err,
+		}
+		p.emit(func(o *Observer) func(CloseEvent) { return o.Close }, event)
 		return err
 	}}
 	p.startTaskLocked(context.Background(), c.close, now)
@@ -39,7 +42,8 @@ func (p *pool) startCloseLocked(c *pooledConn, reason CloseReason, timeout time.
 // retireConnsLocked closes the connections with IDs up to maxID: idle ones now, and the others when
 // they become available. A maxID of 0 closes none.
 func (p *pool) retireConnsLocked(maxID uint64, reason CloseReason, now clock.Instant) {
-	if !p.retirement.Retire(maxID) {
+	hasRetired := p.retirement.Retire(maxID)
+	if !hasRetired {
 		return
 	}
 	p.retireReason = reason

@@ -12,7 +12,6 @@ package pool
 
 import (
 	"context"
-	"database/sql"
 	"database/sql/driver"
 	"errors"
 	"fmt"
@@ -23,6 +22,7 @@ import (
 	"github.com/pool/pool/internal/caller"
 	"github.com/pool/pool/internal/clock"
 	"github.com/pool/pool/internal/drivercall"
+	"github.com/pool/pool/internal/logging"
 	"github.com/pool/pool/internal/redact"
 	"github.com/pool/pool/internal/retire"
 	"github.com/pool/pool/internal/session"
@@ -47,7 +47,8 @@ var _ interface {
 func NewConnector(inner driver.Connector, opts ...Option) *Connector {
 	cfg, err := newConfig(opts)
 	if isNil(inner) {
-		inner, err = nil, errors.Join(err, errNilConnector)
+		inner = nil // A typed nil pointer would panic in Driver and Close.
+		err = errors.Join(err, errNilConnector)
 	}
 	c := &Connector{pool: newPool(inner, cfg)}
 	c.registerCloser(inner)
@@ -67,19 +68,28 @@ func NewConnector(inner driver.Connector, opts ...Option) *Connector {
 // newPool connects the timers and callbacks, through which the lower layers reach the higher ones.
 func newPool(inner driver.Connector, cfg config) *pool {
 	p := &pool{
-		cfg: cfg, clock: clock.Start(), maxSize: cfg.maxSize.value, retirement: retire.NewTracker(rand.Float64()),
-		dials: dialState{inner: inner, dialect: cfg.detectDialect(inner), initialSize: cfg.initialSize},
-		waits: waitState{lastFailedAt: clock.MinInstant}, counters: counters{lastRoundTripAt: clock.MinInstant, lastDialAt: clock.MinInstant},
-		idleClosed: make(chan struct{}), allClosed: make(chan struct{}), rotationLock: make(chan struct{}, 1),
+		cfg:          cfg,
+		clock:        clock.Start(),
+		maxSize:      cfg.maxSize.value,
+		retirement:   retire.NewTracker(rand.Float64()),
+		dials:        dialState{inner: inner, dialect: cfg.detectDialect(inner), initialSize: cfg.initialSize},
+		waits:        waitState{lastFailedAt: clock.MinInstant},
+		counters:     counters{lastRoundTripAt: clock.MinInstant, lastDialAt: clock.MinInstant},
+		rotationLock: make(chan struct{}, 1),
+		idleClosed:   make(chan struct{}),
+		allClosed:    make(chan struct{}),
 	}
 	p.dials.scheduler.Reset()
-	p.log.To, p.log.Clock, p.log.Name = cfg.logger, p.clock, cfg.name
-	p.sessions.Config, p.sessions.Clock, p.sessions.Log = cfg.session, p.clock, &p.log
-	p.onTaskEndLocked, p.sessions.Pool = p.handleTaskEndLocked, p
-	p.reconcileTimer, p.maintenanceTimer = p.clock.NewTimer(&p.mu, p.reconcileLocked), p.clock.NewTimer(&p.mu, p.runMaintenanceLocked)
-	p.maxWaitTimer, p.slowCheckTimer = p.clock.NewTimer(&p.mu, p.expireWaitersLocked), p.clock.NewTimer(&p.mu, p.markSlowChecksLocked)
+	p.log = logging.Logger{To: cfg.logger, Clock: p.clock, Name: cfg.name}
+	p.sessions = session.Shared{Config: cfg.session, Clock: p.clock, Log: &p.log, Pool: p}
+	p.onTaskEndLocked = p.handleTaskEndLocked
+	p.reconcileTimer = p.clock.NewTimer(&p.mu, p.reconcileLocked)
+	p.maintenanceTimer = p.clock.NewTimer(&p.mu, p.runMaintenanceLocked)
+	p.maxWaitTimer = p.clock.NewTimer(&p.mu, p.expireWaitersLocked)
+	p.slowCheckTimer = p.clock.NewTimer(&p.mu, p.markSlowChecksLocked)
 	if cfg.isAdaptive.value {
-		p.sizing.controller, p.sizing.timer = new(sizing.Controller), p.clock.NewTimer(&p.mu, func(now clock.Instant) {
+		p.sizing.controller = new(sizing.Controller)
+		p.sizing.timer = p.clock.NewTimer(&p.mu, func(now clock.Instant) {
 			p.updateSizeLimitLocked(now)
 			p.reconcileLocked(now)
 		})
@@ -152,29 +162,30 @@ func (c *Connector) Driver() driver.Driver {
 	return nil
 }
 
-// Register makes sql.Open(name, "") share c, for libraries that take a driver name. The DSN is ignored,
-// and closing such a DB leaves c open. Like [sql.Register], it panics if name is already registered.
-func Register(name string, c *Connector) {
-	if c == nil {
-		c = NewConnector(nil)
+// SetMaxSize changes the limit on connections. Idle connections over a lower limit are closed now, and
+// active ones when they are returned. An adaptive pool stays adaptive, up to n.
+func (c *Connector) SetMaxSize(n int) error {
+	p := c.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case c.configErr != nil:
+		return c.configErr
+	case n < 1:
+		return fmt.Errorf("pool: SetMaxSize(%d) must be at least 1", n)
+	case n < p.cfg.minSize:
+		return fmt.Errorf("pool: SetMaxSize(%d) must not be below the min size, %d", n, p.cfg.minSize)
+	case p.isClosed:
+		return p.closedErr
 	}
-	sql.Register(name, registeredDriver{c})
+	now := p.clock.Now()
+	p.maxSize = n
+	p.dials.initialSize = min(p.dials.initialSize, n)
+	p.dials.pendingReplacements = 0
+	p.applyMaxSizeLocked(now)
+	for len(p.idle) > 0 && p.countOpenLocked() > n {
+		p.closeConnLocked(p.idle[0], ClosedByResize, now)
+	}
+	p.reconcileLocked(now)
+	return nil
 }
-
-// registeredDriver exposes a pool as a driver.Driver, and as a driver.Connector without Close.
-type registeredDriver struct{ connector *Connector }
-
-// Open is called by wrappers around a driver. It has no context to pass on.
-func (d registeredDriver) Open(string) (driver.Conn, error) {
-	return d.connector.connect(session.Origin{IsRegistered: true}, new(caller.Stack).Record(d.connector.pool.getStackDepth()))
-}
-
-func (d registeredDriver) OpenConnector(string) (driver.Connector, error) {
-	return d, d.connector.configErr
-}
-
-func (d registeredDriver) Connect(ctx context.Context) (driver.Conn, error) {
-	return d.connector.connect(session.Origin{Context: ctx, IsRegistered: true}, new(caller.Stack).Record(d.connector.pool.getStackDepth()))
-}
-
-func (d registeredDriver) Driver() driver.Driver { return d.connector.Driver() }

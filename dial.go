@@ -54,7 +54,12 @@ func (p *pool) startDialLocked(now clock.Instant) {
 	c.session.Owner = c
 	p.setStateLocked(c, stateOpening)
 
-	d := &dialTask{name: "opening a connection", conn: c, timeout: p.cfg.connectTimeout.or(defaultConnectTimeout), backoff: p.dials.scheduler.CurrentBackoff()}
+	d := &dialTask{
+		name:    "opening a connection",
+		conn:    c,
+		timeout: p.cfg.connectTimeout.or(defaultConnectTimeout),
+		backoff: p.dials.scheduler.CurrentBackoff(),
+	}
 	if !p.cfg.connectTimeout.isSet {
 		// A caller with a later deadline may be waiting for a database that is resuming from a pause.
 		d.canExtendLocked = func(now clock.Instant) bool {
@@ -65,14 +70,16 @@ func (p *pool) startDialLocked(now clock.Instant) {
 	inner, driverDialect := p.dials.inner, p.dials.dialect
 	d.run = func(ctx context.Context) error {
 		err := c.session.Open(ctx, &p.sessions, inner, driverDialect)
-		if d.ctxErr = context.Cause(ctx); errors.Is(err, context.Canceled) && d.ctxErr != nil {
+		d.ctxErr = context.Cause(ctx)
+		if errors.Is(err, context.Canceled) && d.ctxErr != nil {
 			err = d.ctxErr // An extended dial is cancelled with its timeout error as the cause.
 		}
 		if err != nil {
 			d.errClass, d.countsTowardLockout = c.session.ClassifyDial(err)
 			err = redact.Error(err)
 		}
-		p.emit(func(o *Observer) func(DialEvent) { return o.Dial }, DialEvent{ConnID: c.id, Duration: p.clock.Now().Sub(now), Err: err})
+		event := DialEvent{ConnID: c.id, Duration: p.clock.Now().Sub(now), Err: err}
+		p.emit(func(o *Observer) func(DialEvent) { return o.Dial }, event)
 		return err
 	}
 	p.dials.scheduler.RecordStart(d, now)
@@ -94,7 +101,8 @@ func (p *pool) cancelDialLocked(d *dialTask) {
 func (p *pool) resetDialsLocked() []*dialTask {
 	running := p.dials.scheduler.Reset()
 	for _, d := range running {
-		if p.dials.dialect.HasAsyncCancel { // go-ora has a data race when a dial is cancelled, so cancel only one that hangs.
+		// go-ora has a data race when a dial is cancelled, so cancel only one that hangs.
+		if p.dials.dialect.HasAsyncCancel {
 			time.AfterFunc(defaultConnectTimeout, func() { d.cancel(nil) })
 		} else {
 			d.cancel(nil)
@@ -111,40 +119,51 @@ func (p *pool) recordDialSuccessLocked(d *dialTask, now clock.Instant) {
 	}
 	p.health.RecordDial(now)
 	dials.scheduler.RecordSuccess(d, p.sessions.DeadConnCount(), now)
-	dials.dialect, dials.pendingReplacements = d.conn.session.Dialect(), max(0, dials.pendingReplacements-1)
-	dials.lastErr, dials.lastErrClass, dials.consecutiveFails = nil, dialect.Unknown, 0
+	dials.dialect = d.conn.session.Dialect()
+	dials.pendingReplacements = max(0, dials.pendingReplacements-1)
+	dials.lastErr, dials.lastErrClass = nil, dialect.Unknown
+	dials.consecutiveFails = 0
 	if d.conn.state != stateAbandoned {
 		return
 	}
 	// The dial was slow, not hung. It takes a free slot, or that of the newest dial.
-	if newest := dials.scheduler.FindNewestWithSlot(); p.freeSlotsLocked() <= 0 && newest != nil {
+	if p.countFreeSlotsLocked() <= 0 {
+		newest := dials.scheduler.FindNewestWithSlot()
+		if newest == nil {
+			return
+		}
 		p.abandonDialLocked(newest)
 		p.cancelDialLocked(newest)
-	} else if p.freeSlotsLocked() <= 0 {
-		return
 	}
 	p.setStateLocked(d.conn, stateOpening)
 }
 
 func (p *pool) recordDialFailureLocked(d *dialTask, now clock.Instant) {
-	dials, err, class, failure := &p.dials, d.err, dialect.Unknown, dialplan.OtherFailure
+	dials := &p.dials
+	err, class := d.err, dialect.Unknown
 	if d.hasReturned {
-		class, err = d.errClass, wrapDialTimeout(err, d.ctxErr, d.timeout)
+		err, class = wrapDialTimeout(err, d.ctxErr, d.timeout), d.errClass
 	}
+	failure := dialplan.OtherFailure
 	level, message := slog.LevelWarn, "pool: cannot open connections"
 	if class == dialect.LoginRefused {
-		level, message, failure = slog.LevelError, "pool: the server refuses the login", dialplan.RefusedLogin
+		failure = dialplan.RefusedLogin
+		level, message = slog.LevelError, "pool: the server refuses the login"
 		if d.countsTowardLockout {
-			failure, dials.hasSeenLockout = dialplan.RefusedLoginWithLockout, true
+			failure = dialplan.RefusedLoginWithLockout
+			dials.hasSeenLockout = true
 		}
 	}
-	if dials.lastErr == nil || class == dialect.LoginRefused && dials.lastErrClass != class {
-		p.mu.runAfterUnlock(func() { p.log.Log(level, message, slog.String("error", summarizeError(err))) })
+	isFirstRefusal := class == dialect.LoginRefused && dials.lastErrClass != class
+	if dials.lastErr == nil || isFirstRefusal {
+		p.logErrorLocked(level, message, err)
 	}
 	p.counters.totals.DialFailures++
-	if dials.consecutiveFails++; dials.consecutiveFails == 1 {
+	dials.consecutiveFails++
+	if dials.consecutiveFails == 1 {
 		dials.failingSince = d.startedAt
 	}
 	dials.scheduler.RecordFailure(d, failure, now)
-	dials.lastErr, dials.lastErrClass, dials.pendingReplacements = err, class, 0
+	dials.lastErr, dials.lastErrClass = err, class
+	dials.pendingReplacements = 0
 }

@@ -51,7 +51,9 @@ const (
 // [ClassDead].
 func WithErrorClassifier(classify func(error) ErrorClass) Option {
 	return func(c *config) {
-		c.session.Classifiers = append(c.session.Classifiers, func(err error) dialect.Class { return dialect.Class(classify(err)) })
+		c.session.Classifiers = append(c.session.Classifiers, func(err error) dialect.Class {
+			return dialect.Class(classify(err))
+		})
 		c.require(classify != nil, "WithErrorClassifier(nil)", "needs a function")
 	}
 }
@@ -82,7 +84,8 @@ func (e *waitError) Error() string {
 	if e.sizeLimit < e.maxSize {
 		fmt.Fprintf(&b, "size limit %d, ", e.sizeLimit)
 	}
-	fmt.Fprintf(&b, "max size %d, %d active, %d idle, %d opening, %d waiting", e.maxSize, e.active, e.idle, e.opening, e.waiting)
+	fmt.Fprintf(&b, "max size %d, %d active, %d idle, %d opening, %d waiting",
+		e.maxSize, e.active, e.idle, e.opening, e.waiting)
 	if e.abandoned > 0 {
 		fmt.Fprintf(&b, ", %d abandoned", e.abandoned)
 	}
@@ -108,9 +111,11 @@ func (e *waitError) Error() string {
 func (e *waitError) formatAdvice() string {
 	switch {
 	case e.backgroundLimit > 0:
-		return fmt.Sprintf("background callers may hold %d connections; return connections sooner, or increase WithBackgroundLimit", e.backgroundLimit)
+		return fmt.Sprintf("background callers may hold %d connections; "+
+			"return connections sooner, or increase WithBackgroundLimit", e.backgroundLimit)
 	case e.dialErr != nil && e.active < e.sizeLimit:
-		return fmt.Sprintf("only %d of max size %d connections are active because dials are failing; fix the dial error or increase %s", e.active, e.maxSize, e.limit)
+		return fmt.Sprintf("only %d of max size %d connections are active because dials are failing; "+
+			"fix the dial error or increase %s", e.active, e.maxSize, e.limit)
 	case e.sizeLimit < e.maxSize:
 		return "the adaptive size limit is below the max size; return connections sooner, or increase WithMinSize"
 	case e.active >= e.maxSize && e.holders.outsideDriverCount == len(e.holders.holders):

@@ -16,7 +16,8 @@ const (
 
 // addExemptConnLocked makes c the latest exempt connection.
 func (p *pool) addExemptConnLocked(c *pooledConn, now clock.Instant) {
-	if p.exempt.remove(c); p.exempt[1] != nil {
+	p.exempt.remove(c)
+	if p.exempt[1] != nil {
 		p.maintenanceTimer.ScheduleNoLaterThan(now, now) // The default timeouts apply to exempt[1] again.
 	}
 	p.exempt = exemptConns{c, p.exempt[0]}
@@ -25,7 +26,8 @@ func (p *pool) addExemptConnLocked(c *pooledConn, now clock.Instant) {
 // copySessionStateLocked updates c from its session after a borrow or a check.
 func (p *pool) copySessionStateLocked(c *pooledConn) {
 	c.key, c.hasKey = c.session.Key()
-	if c.inRawTx = c.session.InRawTx(); !c.session.IsStateful() {
+	c.inRawTx = c.session.InRawTx()
+	if !c.session.IsStateful() {
 		p.exempt.remove(c)
 	}
 }
@@ -80,18 +82,21 @@ func (p *pool) nextMaintenanceAtLocked(c *pooledConn, now clock.Instant) clock.I
 }
 
 var closeReasonBySession = [...]CloseReason{
-	session.Dead: ClosedDead, session.Discarded: ClosedDiscarded, session.HookFailed: ClosedByHook, session.ReadOnly: ClosedReadOnly,
+	session.Dead:       ClosedDead,
+	session.Discarded:  ClosedDiscarded,
+	session.HookFailed: ClosedByHook,
+	session.ReadOnly:   ClosedReadOnly,
 }
 
-// shouldCloseLocked reports whether c must be closed instead of reused after a dial, borrow or check.
-func (p *pool) shouldCloseLocked(c *pooledConn, now clock.Instant) (CloseReason, bool) {
+// getCloseReasonLocked reports whether c must be closed after a dial, borrow or check, whatever its age.
+func (p *pool) getCloseReasonLocked(c *pooledConn) (reason CloseReason, shouldClose bool) {
 	otherOpenCount := p.countOpenLocked()
 	if c.state != stateOpening {
 		otherOpenCount--
 	}
-	switch reason := c.session.CloseReason(); {
-	case reason != session.Reusable:
-		return closeReasonBySession[reason], true
+	switch {
+	case c.session.CloseReason() != session.Reusable:
+		return closeReasonBySession[c.session.CloseReason()], true
 	case p.isClosed:
 		return ClosedWithPool, true
 	case p.retirement.IsRetired(c.id):
@@ -99,13 +104,12 @@ func (p *pool) shouldCloseLocked(c *pooledConn, now clock.Instant) (CloseReason,
 	case otherOpenCount >= p.maxSize:
 		return ClosedByResize, true
 	}
-	p.shortenLifetimeLocked(c, now)
-	return p.isExpiredLocked(c, now)
+	return 0, false
 }
 
-// isExpiredLocked reports whether c has reached its idle timeout or its lifetime, or may be dead with
-// no ping to verify it. It may postpone c.lifetime.RetireAt.
-func (p *pool) isExpiredLocked(c *pooledConn, now clock.Instant) (CloseReason, bool) {
+// updateExpiryLocked reports whether c has reached its idle timeout or its lifetime, or may be dead with
+// no ping to verify it. It postpones the end of the lifetime while many connections are being replaced.
+func (p *pool) updateExpiryLocked(c *pooledConn, now clock.Instant) (reason CloseReason, isExpired bool) {
 	switch {
 	case c.state == stateIdle && now >= p.idleDeadlineLocked(c) && p.countOpenLocked() > p.targetSizeLocked():
 		return ClosedIdle, true
@@ -115,7 +119,11 @@ func (p *pool) isExpiredLocked(c *pooledConn, now clock.Instant) (CloseReason, b
 		return 0, false
 	}
 	// Callers would wait for dials if more than half of the pool were being replaced at once.
-	replacingCount := max(p.countByState[stateOpening]+p.countByState[stateClosing], p.targetSizeLocked()-p.countOpenLocked())
-	isPostponed := 2*replacingCount >= p.sizeLimit && c.lifetime.Postpone(p.dials.scheduler.AvgDialDuration(), now)
+	missingCount := p.targetSizeLocked() - p.countOpenLocked()
+	replacingCount := max(p.countByState[stateOpening]+p.countByState[stateClosing], missingCount)
+	if 2*replacingCount < p.sizeLimit {
+		return ClosedForAge, true
+	}
+	isPostponed := c.lifetime.Postpone(p.dials.scheduler.AvgDialDuration(), now)
 	return ClosedForAge, !isPostponed
 }

@@ -60,5 +60,7 @@ func WithSessionKey(key func(context.Context) string) Option {
 
 func (c *config) addHook(hooks *[]session.Hook, option string, hook Hook) {
 	c.require(hook != nil, option+"(nil)", "needs a function")
-	*hooks = append(*hooks, func(ctx context.Context, handle *session.Handle) error { return hook(ctx, Session{handle}) })
+	*hooks = append(*hooks, func(ctx context.Context, handle *session.Handle) error {
+		return hook(ctx, Session{handle})
+	})
 }

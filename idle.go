@@ -46,18 +46,24 @@ func (p *pool) findIdleConnLocked(key string) *pooledConn {
 // with the session key, or nil. The connection may be in a check, or need one.
 func (p *pool) findStatefulConnLocked(key string, now clock.Instant) *pooledConn {
 	for _, c := range p.exempt {
+		if c == nil || c.key != key || c.state == stateActive {
+			continue
+		}
 		// A retired connection closes after its check. Only a transaction waits for that, so that its COMMIT fails.
-		if c == nil || c.key != key || c.state == stateActive || p.retirement.IsRetired(c.id) && !c.inRawTx {
+		if p.retirement.IsRetired(c.id) && !c.inRawTx {
 			continue
 		}
 		next, last := p.findIdleConnLocked(key), p.returns.last
+		isNewerConnIdle := next != nil && next.key == key && next.returnSeq > c.returnSeq
+		isNewerConnChecking := last != c && last.state == stateChecking && last.key == key
 		switch {
-		case next != nil && next.key == key && next.returnSeq > c.returnSeq, last != c && last.state == stateChecking && last.key == key:
-			return nil // Another connection was returned later.
+		case isNewerConnIdle, isNewerConnChecking:
+			return nil // database/sql would give the caller the connection that was returned later.
 		case p.cfg.order == FIFO && !c.inRawTx && next != nil && next != c:
 			return nil // The explicit order applies, unless it would split a transaction.
 		case c.state == stateIdle:
-			if _, isExpired := p.isExpiredLocked(c, now); isExpired {
+			_, isExpired := p.updateExpiryLocked(c, now)
+			if isExpired {
 				return nil
 			}
 		}
@@ -70,6 +76,7 @@ func (p *pool) findStatefulConnLocked(key string, now clock.Instant) *pooledConn
 // because the most recently returned one is in a check. That keeps a sequential caller on one session.
 func (p *pool) shouldWaitForLastConnLocked() bool {
 	last := p.returns.last
-	return last != nil && last.state == stateChecking && !last.check.entry.IsSlow() &&
-		len(p.active) == 0 && p.waiters.Len() <= 1 && p.cfg.order == LIFO
+	isLastInCheck := last != nil && last.state == stateChecking && !last.check.entry.IsSlow()
+	isOnlyCaller := len(p.active) == 0 && p.waiters.Len() <= 1
+	return isLastInCheck && isOnlyCaller && p.cfg.order == LIFO
 }

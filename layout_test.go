@@ -16,14 +16,14 @@ import (
 
 // fileOrder lists the package's files from the lowest layer to the highest.
 var fileOrder = []string{
-	"options.go", "observer.go", "snapshot.go", "errors.go",
+	"config.go", "options.go", "observer.go", "holder.go", "errors.go",
 	"pool.go", "sizing.go", "expiry.go", "idle.go", "invariants.go",
-	"episodes.go", "task.go",
+	"incidents.go", "task.go",
 	"close.go", "check.go", "dial.go",
 	"wait.go",
-	"reconcile.go", "results.go",
-	"borrow.go", "holders.go", "maintenance.go", "stats.go", "statsjson.go", "health.go", "describe.go",
-	"conn.go", "hooks.go", "control.go", "rotation.go", "connector.go",
+	"reconcile.go", "borrowresult.go", "completion.go",
+	"borrow.go", "leaks.go", "maintenance.go", "stats.go", "statsjson.go", "readiness.go", "optionlist.go",
+	"conn.go", "hooks.go", "shutdown.go", "rotation.go", "connector.go", "register.go",
 }
 
 func TestFilesCallOnlyEarlierFilesInFileOrder(t *testing.T) {

@@ -15,12 +15,15 @@ func (p *pool) runMaintenanceLocked(now clock.Instant) {
 	p.requestReplacementsLocked(now)
 	next := clock.MaxInstant
 	for _, c := range p.active {
-		next = min(next, p.getLifetimeLocked(c).ReplaceAt, p.reportLeakLocked(c, now))
+		nextReportAt := p.reportLeakLocked(c, now)
+		next = min(next, p.getLifetimeLocked(c).ReplaceAt, nextReportAt)
 	}
 	for _, c := range slices.Clone(p.idle) {
-		switch reason, isExpired := p.isExpiredLocked(c, now); {
+		reason, isExpired := p.updateExpiryLocked(c, now)
+		switch {
 		case isExpired:
-			if p.closeConnLocked(c, reason, now); reason == ClosedIdle {
+			p.closeConnLocked(c, reason, now)
+			if reason == ClosedIdle {
 				p.lowerUnusedSizeLimitLocked(now)
 			}
 		case now >= p.nextKeepaliveAt(c):
@@ -32,7 +35,8 @@ func (p *pool) runMaintenanceLocked(now clock.Instant) {
 		}
 	}
 	// A run visits every connection, so the minimum interval grows with their number.
-	p.maintenanceTimer.ScheduleNoLaterThan(max(next, now.Add(time.Duration(p.countOpenLocked())*time.Microsecond)), now)
+	minInterval := time.Duration(p.countOpenLocked()) * time.Microsecond
+	p.maintenanceTimer.ScheduleNoLaterThan(max(next, now.Add(minInterval)), now)
 	p.reconcileLocked(now)
 }
 
@@ -51,7 +55,8 @@ func (p *pool) requestReplacementsLocked(now clock.Instant) {
 	recentUseWindow := p.cfg.maxLifetime.or(defaultMaxLifetime) / 4
 	for _, c := range due {
 		isInUse := c.state == stateActive || c.returnSeq > 0 && now < c.idleSince.DeadlineAfter(recentUseWindow)
-		c.lifetime.ReplaceAt, c.hasReplacement = clock.MaxInstant, isInUse || remainingCount <= p.targetSizeLocked()
+		c.lifetime.ReplaceAt = clock.MaxInstant
+		c.hasReplacement = isInUse || remainingCount <= p.targetSizeLocked()
 		if c.hasReplacement {
 			p.dials.pendingReplacements++
 		} else {

@@ -95,7 +95,9 @@ const (
 	ClosedWithPool                     // Close or Shutdown
 )
 
-var closeReasonNames = [...]string{"idle", "age", "dead", "suspect", "read_only", "discarded", "hook", "refresh", "resize", "pool_closed"}
+var closeReasonNames = [...]string{
+	"idle", "age", "dead", "suspect", "read_only", "discarded", "hook", "refresh", "resize", "pool_closed",
+}
 
 // String returns a name suitable for a metric label.
 func (r CloseReason) String() string {

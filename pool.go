@@ -46,8 +46,9 @@ type pooledConn struct {
 	close   *closeTask // nil until the pool closes it
 
 	// Copies of the session's values, which can be read while a check owns the session.
-	key             string // session key that the borrow hooks last ran for, if hasKey
-	hasKey, inRawTx bool   // inRawTx: a BEGIN sent as SQL is open
+	key     string // session key that the borrow hooks last ran for, if hasKey
+	hasKey  bool
+	inRawTx bool // a BEGIN sent as SQL is open
 
 	activeIndex        int             // index in pool.active
 	returnSeq          int64           // sort key in pool.idle; positive after the first return
@@ -90,7 +91,7 @@ type pool struct {
 	waits        waitState
 	dials        dialState
 	sizing       sizingState
-	health       health.Monitor[*checkTask] // the running checks; the network is "suspect" while one is slow or has timed out
+	health       health.Monitor[*checkTask] // the running checks, and whether a slow one makes the network suspect
 	keyAffinity  affinity.Policy            // decides which session key to evict
 	retirement   retire.Tracker             // which connection IDs to replace, after Refresh or a failover
 	retireReason CloseReason                // reported for the connections that retirement.IsRetired
@@ -154,7 +155,8 @@ func (p *pool) setStateLocked(c *pooledConn, state connState) {
 		p.idle = slices.Delete(p.idle, index, index+1)
 	case stateActive:
 		last := len(p.active) - 1
-		p.active[c.activeIndex], p.active[last].activeIndex = p.active[last], c.activeIndex
+		p.active[last].activeIndex = c.activeIndex
+		p.active[c.activeIndex] = p.active[last]
 		p.active = slices.Delete(p.active, last, last+1)
 		if c.isBackground {
 			p.backgroundActive--
@@ -164,11 +166,13 @@ func (p *pool) setStateLocked(c *pooledConn, state connState) {
 	}
 	p.countByState[c.state]--
 	p.countByState[state]++
-	switch c.state = state; state {
+	c.state = state
+	switch state {
 	case stateIdle:
 		p.idle = slices.Insert(p.idle, p.searchIdleLocked(c.returnSeq), c)
 	case stateActive:
-		c.activeIndex, p.active = len(p.active), append(p.active, c)
+		c.activeIndex = len(p.active)
+		p.active = append(p.active, c)
 		p.counters.totals.PeakActive = max(p.counters.totals.PeakActive, len(p.active))
 	case stateClosing, stateAbandoned:
 		p.exempt.remove(c)
@@ -185,7 +189,9 @@ func (p *pool) searchIdleLocked(returnSeq int64) int {
 	case p.idle[last].returnSeq == returnSeq:
 		return last
 	}
-	index, _ := slices.BinarySearchFunc(p.idle, returnSeq, func(c *pooledConn, seq int64) int { return cmp.Compare(c.returnSeq, seq) })
+	index, _ := slices.BinarySearchFunc(p.idle, returnSeq, func(c *pooledConn, seq int64) int {
+		return cmp.Compare(c.returnSeq, seq)
+	})
 	return index
 }
 
@@ -196,20 +202,23 @@ func (p *pool) endBorrowLocked(c *pooledConn, now clock.Instant) {
 		p.logLocked(slog.LevelInfo, "pool: a connection held beyond the leak threshold was returned",
 			slog.Uint64("conn", c.id), slog.Duration("held", now.Sub(c.borrowedAt)))
 	}
-	if c.session.Activity.Clear(); c.state == stateActive {
+	c.session.Activity.Clear()
+	if c.state == stateActive {
 		p.counters.totals.UseDuration += max(0, now.Sub(c.borrowedAt))
 		p.counters.lastRoundTripAt = max(p.counters.lastRoundTripAt, c.session.Activity.LastRoundTripAt())
 	}
-	p.waiters.RecordReturn(&c.grant, p.dials.scheduler.AvgDialDuration(), now) // The queue orders waiters by their use time.
+	// The queue orders waiters by their use time.
+	p.waiters.RecordReturn(&c.grant, p.dials.scheduler.AvgDialDuration(), now)
 }
 
 func (p *pool) countOpenLocked() int {
 	return len(p.idle) + len(p.active) + p.countByState[stateChecking]
 }
 
-// freeSlotsLocked returns how many dials may start. It is negative after SetMaxSize lowers the limit.
-func (p *pool) freeSlotsLocked() int {
-	return p.maxSize - p.countOpenLocked() - p.countByState[stateOpening] - p.countByState[stateClosing] - p.abandonedOverLimitLocked()
+// countFreeSlotsLocked returns how many dials may start. It is negative after SetMaxSize lowers the limit.
+func (p *pool) countFreeSlotsLocked() int {
+	occupiedCount := p.countOpenLocked() + p.countByState[stateOpening] + p.countByState[stateClosing]
+	return p.maxSize - occupiedCount - p.countAbandonedOverLimitLocked()
 }
 
 // canAbandonLocked reports whether abandoning one more call would free its slot. It divides because
@@ -223,8 +232,8 @@ func (p *pool) countAbandonedLocked() int {
 	return p.countByState[stateAbandoned] + p.countByState[stateTrial]
 }
 
-// abandonedOverLimitLocked returns the number of abandoned calls that still occupy a slot.
-func (p *pool) abandonedOverLimitLocked() int {
+// countAbandonedOverLimitLocked returns the number of abandoned calls that still occupy a slot.
+func (p *pool) countAbandonedOverLimitLocked() int {
 	if p.canAbandonLocked() {
 		return 0
 	}
@@ -242,16 +251,18 @@ func (p *pool) backgroundLimitLocked() int {
 	return min(p.sizeLimit, p.cfg.backgroundLimit.or(max(1, p.sizeLimit-(p.sizeLimit+3)/4)))
 }
 
-func (p *pool) freeBackgroundSlotsLocked() int { return p.backgroundLimitLocked() - p.backgroundActive }
+func (p *pool) countFreeBackgroundSlotsLocked() int {
+	return p.backgroundLimitLocked() - p.backgroundActive
+}
 
-// eligibleWaitersLocked returns the number of waiters, less those that the background limit blocks.
-func (p *pool) eligibleWaitersLocked() int {
-	return p.waiters.CountEligible(p.freeBackgroundSlotsLocked())
+// countEligibleWaitersLocked returns the number of waiters, less those that the background limit blocks.
+func (p *pool) countEligibleWaitersLocked() int {
+	return p.waiters.CountEligible(p.countFreeBackgroundSlotsLocked())
 }
 
 // hasWaitersLocked reports whether an eligible waiter, WaitReady or CheckHealth needs a connection.
 func (p *pool) hasWaitersLocked() bool {
-	return p.eligibleWaitersLocked()+len(p.waits.readyWaiters)+p.waits.probeCount > 0
+	return p.countEligibleWaitersLocked()+len(p.waits.readyWaiters)+p.waits.healthCallCount > 0
 }
 
 // lastConnIDLocked returns the ID of the newest connection, which may still be opening.

@@ -46,20 +46,23 @@ func TestSetStateKeepsSlicesAndCountsConsistent(t *testing.T) {
 }
 
 func TestEveryStateButAbandonedOccupiesASlot(t *testing.T) {
-	for state, slotCount := range map[connState]int{stateOpening: 1, stateIdle: 1, stateActive: 1, stateChecking: 1, stateClosing: 1, stateAbandoned: 0} {
+	slotCounts := map[connState]int{
+		stateOpening: 1, stateIdle: 1, stateActive: 1, stateChecking: 1, stateClosing: 1, stateAbandoned: 0,
+	}
+	for state, slotCount := range slotCounts {
 		p := newEmptyPool(t, WithMaxSize(1))
 		p.setStateLocked(&pooledConn{}, state)
-		assert.Equal(t, 1-slotCount, p.freeSlotsLocked(), "state %d", state)
+		assert.Equal(t, 1-slotCount, p.countFreeSlotsLocked(), "state %d", state)
 	}
 }
 
 func TestAbandonedCallOverTheLimitOccupiesASlot(t *testing.T) {
 	p := newEmptyPool(t, WithMaxSize(1))
 	for range abandonedPerSlot + 1 {
-		require.Equal(t, 1, p.freeSlotsLocked())
+		require.Equal(t, 1, p.countFreeSlotsLocked())
 		p.setStateLocked(&pooledConn{}, stateAbandoned)
 	}
-	assert.Zero(t, p.freeSlotsLocked())
+	assert.Zero(t, p.countFreeSlotsLocked())
 }
 
 // newKeyedPool returns a pool whose idle connection i has the key i, and was returned after i-1.

@@ -26,7 +26,12 @@ func (p *pool) reconcileLocked(now clock.Instant) {
 
 // putConnLocked closes a connection that has become available, hands it to a waiter, or makes it idle.
 func (p *pool) putConnLocked(c *pooledConn, now clock.Instant) {
-	if reason, shouldClose := p.shouldCloseLocked(c, now); shouldClose {
+	reason, shouldClose := p.getCloseReasonLocked(c)
+	if !shouldClose {
+		p.shortenLifetimeLocked(c, now)
+		reason, shouldClose = p.updateExpiryLocked(c, now)
+	}
+	if shouldClose {
 		p.closeConnLocked(c, reason, now)
 		return
 	}
@@ -35,7 +40,7 @@ func (p *pool) putConnLocked(c *pooledConn, now clock.Instant) {
 		otherActiveCount--
 	}
 	if p.waiters.Len() > 0 && !p.isAtSizeLimitLocked(otherActiveCount) && !p.needsPingLocked(c, now) {
-		if next := p.waiters.Next(p.freeBackgroundSlotsLocked(), now); next != nil {
+		if next := p.waiters.Next(p.countFreeBackgroundSlotsLocked(), now); next != nil {
 			p.handOffConnLocked(c, next.Value, now)
 			p.maintenanceTimer.ScheduleNoLaterThan(p.getLifetimeLocked(c).ReplaceAt, now)
 			return
@@ -53,7 +58,7 @@ func (p *pool) selectIdleConnLocked(key string, now clock.Instant) *pooledConn {
 		if unused := p.idle[0]; p.health.IsNetworkSuspect() && unused.returnSeq < 0 && p.needsPingLocked(c, now) {
 			c = unused // It was dialed most recently, and all the older connections may be unresponsive.
 		}
-		reason, isExpired := p.isExpiredLocked(c, now)
+		reason, isExpired := p.updateExpiryLocked(c, now)
 		if !isExpired {
 			return c
 		}
@@ -67,16 +72,21 @@ func (p *pool) selectIdleConnLocked(key string, now clock.Instant) *pooledConn {
 func (p *pool) activateConnLocked(c *pooledConn, request *borrowRequest, now clock.Instant) (needsDial bool) {
 	if p.cfg.session.Key != nil && c.state == stateIdle && (!c.hasKey || c.key != request.key) {
 		shouldGrow := p.keyAffinity.RecordSwitch(request.key, c.key, c.hasKey, len(p.idle), p.sizeLimit)
-		if needsDial = shouldGrow && p.freeSlotsLocked() > p.maxSize-p.sizeLimit && c.session.IsNetworked(); needsDial {
+		isBelowSizeLimit := p.countFreeSlotsLocked() > p.maxSize-p.sizeLimit
+		needsDial = shouldGrow && isBelowSizeLimit && c.session.IsNetworked()
+		if needsDial {
 			p.dials.pendingReplacements = max(p.dials.pendingReplacements, 1)
 		}
 	}
 	p.setStateLocked(c, stateActive)
-	if c.isBackground = request.isBackground; c.isBackground {
+	c.isBackground = request.isBackground
+	if c.isBackground {
 		p.backgroundActive++
 	}
 	p.counters.totals.Borrows++
-	c.borrowSeq, c.borrowedAt, p.returns.lastProgressAt = p.counters.totals.Borrows, now, now
+	c.borrowSeq = p.counters.totals.Borrows
+	c.borrowedAt = now
+	p.returns.lastProgressAt = now
 	p.maintenanceTimer.ScheduleNoLaterThan(now.DeadlineAfter(p.cfg.leakThreshold), now)
 	return needsDial
 }
@@ -90,24 +100,27 @@ func (p *pool) handOffConnLocked(c *pooledConn, w *waiter, now clock.Instant) {
 // dispatchWaitersLocked hands idle connections to waiters, and starts the pings that those need first.
 func (p *pool) dispatchWaitersLocked(now clock.Instant) {
 	for p.waiters.Len() > 0 && len(p.idle) > 0 && !p.isAtSizeLimitLocked(len(p.active)) {
-		next := p.waiters.Next(p.freeBackgroundSlotsLocked(), now)
+		next := p.waiters.Next(p.countFreeBackgroundSlotsLocked(), now)
 		if next == nil {
 			return
 		}
 		// A sequential caller spends at most a quarter of its timeout waiting for its previous connection.
 		affinityDeadline := next.EnqueuedAt.Add(min(health.SlowCheckThreshold, next.Deadline.Sub(next.EnqueuedAt)/4))
-		switch c := p.selectIdleConnLocked(next.Value.key, now); {
+		c := p.selectIdleConnLocked(next.Value.key, now)
+		switch {
 		case c == nil:
 			return
 		case p.needsPingLocked(c, now):
-			if p.countByState[stateChecking] >= p.health.MaxConcurrentChecks(p.countServableWaitersLocked(), c.session.HasStaleHealthGeneration()) {
+			checkLimit := p.health.MaxConcurrentChecks(
+				p.countServableWaitersLocked(), c.session.HasStaleHealthGeneration())
+			if p.countByState[stateChecking] >= checkLimit {
 				return
 			}
 			p.startPingLocked(c, p.cfg.checkTimeout, now)
 		case p.shouldWaitForLastConnLocked() && now < affinityDeadline:
 			p.reconcileTimer.ScheduleNoLaterThan(affinityDeadline, now)
 			return
-		case c.hasKey && c.key != next.Value.key && p.countPromptChecksLocked() >= p.countServableWaitersLocked():
+		case c.hasKey && c.key != next.Value.key && p.countResponsiveChecksLocked() >= p.countServableWaitersLocked():
 			return // A connection in a check may have the waiter's key, and the borrow hooks would take as long.
 		default:
 			p.handOffConnLocked(c, next.Value, now)
@@ -117,28 +130,21 @@ func (p *pool) dispatchWaitersLocked(now clock.Instant) {
 
 // scheduleDialsLocked applies the scheduler's decisions, and sets reconcileTimer for its next one.
 func (p *pool) scheduleDialsLocked(now clock.Instant) {
-	dials, openCount, targetSize := &p.dials, p.countOpenLocked(), p.targetSizeLocked()
-	if openCount >= targetSize {
-		dials.initialSize = 0
+	scheduler := &p.dials.scheduler
+	if p.countOpenLocked() >= p.targetSizeLocked() {
+		p.dials.initialSize = 0
 		p.notifyReadyWaitersLocked(nil)
 	}
-	if p.freeSlotsLocked() <= 0 && dials.scheduler.Len() == 0 {
+	if p.countFreeSlotsLocked() <= 0 && scheduler.Len() == 0 {
 		return
 	}
-	checkCount, isUnknownServer := p.countPromptChecksLocked(), dials.dialect == dialect.Default && openCount == 0
-	input := dialplan.Input{
-		RefillCount: max(targetSize-openCount, dials.pendingReplacements), WaiterCount: p.countServableWaitersLocked() - checkCount,
-		HasWaiters: p.hasWaitersLocked(), DeadConnCount: p.sessions.DeadConnCount(),
-		CanLockAccount: dials.hasSeenLockout || dials.dialect.LocksAccounts || len(p.cfg.session.Classifiers) > 0 || isUnknownServer,
-		IsEmbedded:     dials.dialect.Deployment == dialect.Embedded, SupportsConcurrentFirstDials: dials.dialect.Deployment == dialect.Networked,
-	}
-	if input.WaiterCount > 0 {
-		input.WaitingSince, input.IsUrgent = p.waiters.Oldest().EnqueuedAt, len(p.active)+checkCount == 0 || p.waiters.IsDeadlineAtRisk(now)
-	}
+	input := p.newDialInputLocked(now)
 	for {
-		input.FreeSlots, input.CanAbandon = p.freeSlotsLocked(), p.canAbandonLocked()
-		decision := dials.scheduler.ScheduleDials(input, now)
-		if p.reconcileTimer.ScheduleNoLaterThan(decision.NextDecisionAt, now); decision.StartCount == 0 {
+		input.FreeSlots = p.countFreeSlotsLocked()
+		input.CanAbandon = p.canAbandonLocked()
+		decision := scheduler.ScheduleDials(input, now)
+		p.reconcileTimer.ScheduleNoLaterThan(decision.NextDecisionAt, now)
+		if decision.StartCount == 0 {
 			break
 		}
 		if decision.Abandon != nil {
@@ -152,11 +158,34 @@ func (p *pool) scheduleDialsLocked(now clock.Instant) {
 		}
 	}
 	// To avoid an account lockout the next dial may be a minute away, so waiters get the last one's error.
-	if input.WaiterCount > 0 && dials.scheduler.InLockoutBackoff() && now < dials.scheduler.RetryAt(true) {
+	if input.WaiterCount > 0 && scheduler.InLockoutBackoff() && now < scheduler.RetryAt(true) {
 		if until := p.returnExpectedUntilLocked(); now < until {
 			p.reconcileTimer.ScheduleNoLaterThan(until, now)
 		} else {
-			p.failWaitersLocked(unwrapDialTimeout(dials.lastErr), now)
+			p.failWaitersLocked(unwrapDialTimeout(p.dials.lastErr), now)
 		}
 	}
+}
+
+// newDialInputLocked describes the demand for connections to the scheduler.
+func (p *pool) newDialInputLocked(now clock.Instant) dialplan.Input {
+	dials := &p.dials
+	openCount := p.countOpenLocked()
+	checkCount := p.countResponsiveChecksLocked()
+	isUnknownServer := dials.dialect == dialect.Default && openCount == 0
+	mayLockAccounts := isUnknownServer || len(p.cfg.session.Classifiers) > 0
+	input := dialplan.Input{
+		RefillCount:                  max(p.targetSizeLocked()-openCount, dials.pendingReplacements),
+		WaiterCount:                  p.countServableWaitersLocked() - checkCount,
+		HasWaiters:                   p.hasWaitersLocked(),
+		DeadConnCount:                p.sessions.DeadConnCount(),
+		CanLockAccount:               dials.hasSeenLockout || dials.dialect.LocksAccounts || mayLockAccounts,
+		IsEmbedded:                   dials.dialect.Deployment == dialect.Embedded,
+		SupportsConcurrentFirstDials: dials.dialect.Deployment == dialect.Networked,
+	}
+	if input.WaiterCount > 0 {
+		input.WaitingSince = p.waiters.Oldest().EnqueuedAt
+		input.IsUrgent = len(p.active)+checkCount == 0 || p.waiters.IsDeadlineAtRisk(now)
+	}
+	return input
 }

@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"reflect"
 	"time"
 
+	"github.com/pool/pool/internal/clock"
+	"github.com/pool/pool/internal/dialect"
 	"github.com/pool/pool/internal/drivercall"
 	"github.com/pool/pool/internal/redact"
 	"github.com/pool/pool/internal/session"
@@ -17,6 +20,73 @@ import (
 // trialCloseTimeout is how long a rotation waits for its trial connection to close. Without the wait, the
 // trial could take a session that the server's limit leaves for a replacement.
 const trialCloseTimeout = time.Second
+
+// replacedConnectorDialTimeout is how long a dial keeps its slot once SetConnector has replaced its
+// connector. Without it, dials that hang on the old host would block dials to the new one.
+const replacedConnectorDialTimeout = 2 * time.Second
+
+// SetConnector makes future dials use inner, for a new password or host, and ends any backoff. Open
+// connections stay until [Connector.Refresh]. A replaced connector that is an [io.Closer] is closed with
+// the pool. A nil inner is logged as an error and changes nothing. [Connector.RotateConnector] is safer,
+// because it tests inner first.
+func (c *Connector) SetConnector(inner driver.Connector) {
+	p := c.pool
+	if isNil(inner) {
+		p.log.Log(slog.LevelError, "pool: SetConnector was given nil; keeping the current connector")
+		return
+	}
+	c.registerCloser(inner)
+	if c.configErr != nil {
+		return
+	}
+	driverDialect := p.cfg.detectDialect(inner)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := p.clock.Now()
+	p.setConnectorLocked(inner, driverDialect, now)
+	p.reconcileLocked(now)
+}
+
+func (p *pool) setConnectorLocked(inner driver.Connector, driverDialect *dialect.Dialect, now clock.Instant) {
+	for _, d := range p.resetDialsLocked() {
+		if d.timeout == 0 || d.timeout > replacedConnectorDialTimeout {
+			d.timeout = replacedConnectorDialTimeout
+			d.canExtendLocked = nil
+			p.setTaskTimerLocked(d, d.startedAt.Add(d.timeout).Sub(now))
+		}
+	}
+	p.dials.inner = inner
+	p.dials.dialect = driverDialect
+	p.dials.lastErr = nil
+	p.retirement.ForgetRefreshes()
+}
+
+// Refresh retires every connection, idle ones now and active ones when they are returned, and ends any
+// backoff. If it is called repeatedly for a second while waiting callers fail, it spreads the
+// retirements over five seconds instead, so that the pool can recover.
+func (c *Connector) Refresh() {
+	if c.configErr != nil {
+		return
+	}
+	p := c.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := p.clock.Now()
+	isRepeated, isGradual := p.retirement.RecordRefresh(
+		p.lastConnIDLocked(), p.dials.scheduler.StallTimeout(), p.waits.lastFailedAt, now)
+	if !isRepeated || !p.dials.scheduler.InLockoutBackoff() { // A Refresh for each error must not lock the account.
+		p.dials.scheduler.ResetBackoff()
+	}
+	if isGradual {
+		for _, conn := range p.idle {
+			p.shortenLifetimeLocked(conn, now)
+			p.maintenanceTimer.ScheduleNoLaterThan(conn.lifetime.ReplaceAt, now)
+		}
+	} else {
+		p.retireAllConnsLocked(ClosedByRefresh, now)
+	}
+	p.reconcileLocked(now)
+}
 
 // RotateConnector switches the pool to inner, for a new password or host. It first opens and closes one
 // trial connection, with the connect hooks and any [WithCheckQuery], even if the pool is full. If that
@@ -51,7 +121,8 @@ func (c *Connector) RotateDSN(ctx context.Context, dsn string) error {
 
 func (p *pool) logRotation(err error) error {
 	if err != nil {
-		p.log.Log(slog.LevelError, "pool: rotation failed; keeping the current connector and connections", slog.String("error", summarizeError(err)))
+		p.log.Log(slog.LevelError, "pool: rotation failed; keeping the current connector and connections",
+			slog.String("error", summarizeError(err)))
 	} else {
 		p.log.Log(slog.LevelInfo, "pool: rotation succeeded; replacing the connections")
 	}
@@ -91,11 +162,17 @@ func (p *pool) runTrial(ctx context.Context, inner driver.Connector) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	driverDialect, result := p.cfg.detectDialect(inner), make(chan error, 1)
-	trial := &task{name: "opening a trial connection", conn: new(pooledConn), timeout: p.cfg.connectTimeout.or(defaultConnectTimeout)}
+	driverDialect := p.cfg.detectDialect(inner)
+	result := make(chan error, 1)
+	trial := &task{
+		name:    "opening a trial connection",
+		conn:    new(pooledConn),
+		timeout: p.cfg.connectTimeout.or(defaultConnectTimeout),
+	}
 	trial.run = func(ctx context.Context) error {
 		// With its own Shared, a dead trial connection does not make the pool's connections suspect.
-		s, shared := &trial.conn.session, &session.Shared{Config: p.cfg.session, Clock: p.clock, Log: &p.log, Pool: p}
+		shared := &session.Shared{Config: p.cfg.session, Clock: p.clock, Log: &p.log, Pool: p}
+		s := &trial.conn.session
 		defer func() {
 			if s.IsOpen() {
 				_ = s.Close() // The login has already decided the rotation.
@@ -143,7 +220,8 @@ func (p *pool) startTrial(trial *task) error {
 	case p.isClosed:
 		return p.closedErr
 	case !p.canAbandonLocked():
-		return fmt.Errorf("pool: cannot open a trial connection while %d abandoned calls are still running", p.countByState[stateAbandoned])
+		return fmt.Errorf("pool: cannot open a trial connection while %d abandoned calls are still running",
+			p.countByState[stateAbandoned])
 	}
 	p.setStateLocked(trial.conn, stateTrial)
 	p.startTaskLocked(context.Background(), trial, p.clock.Now()) // No caller's context values may reach a dial.
@@ -161,4 +239,9 @@ func (p *pool) abandonTrial(trial *task, canCancel bool) {
 		trial.cancel(nil)
 	}
 	p.abandonTaskLocked(trial, p.clock.Now())
+}
+
+func isNil(inner driver.Connector) bool {
+	value := reflect.ValueOf(inner)
+	return !value.IsValid() || value.Kind() == reflect.Pointer && value.IsNil()
 }

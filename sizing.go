@@ -42,9 +42,9 @@ func (p *pool) isAtSizeLimitLocked(activeCount int) bool {
 // countServableWaitersLocked returns the number of eligible waiters that the size limit admits.
 func (p *pool) countServableWaitersLocked() int {
 	if p.sizeLimit == p.maxSize {
-		return p.eligibleWaitersLocked()
+		return p.countEligibleWaitersLocked()
 	}
-	return min(p.eligibleWaitersLocked(), max(0, p.sizeLimit-len(p.active)))
+	return min(p.countEligibleWaitersLocked(), max(0, p.sizeLimit-len(p.active)))
 }
 
 // startSizingLocked starts the controller, if there is one, when a caller waits at a full pool.
@@ -61,7 +61,7 @@ func (p *pool) recordUseTimeLocked(borrowCtx context.Context, c *pooledConn, now
 	p.sizing.controller.RecordReturn(sizing.Sample{
 		UseTime: now.Sub(c.borrowedAt), ActiveCount: len(p.active),
 		HasFailed:  c.session.CloseReason() != session.Reusable || borrowCtx != nil && errors.Is(borrowCtx.Err(), context.DeadlineExceeded),
-		IsSettling: len(p.active) > p.sizeLimit || len(p.active) < p.sizeLimit && p.eligibleWaitersLocked() > 0,
+		IsSettling: len(p.active) > p.sizeLimit || len(p.active) < p.sizeLimit && p.countEligibleWaitersLocked() > 0,
 	}, now)
 }
 
@@ -81,9 +81,9 @@ func (p *pool) updateSizeLimitLocked(now clock.Instant) {
 
 // isSaturatedLocked reports whether a higher size limit would serve a waiter.
 func (p *pool) isSaturatedLocked() bool {
-	isBackgroundBlocked := p.waiters.BackgroundLen() > 0 && p.freeBackgroundSlotsLocked() <= 0 &&
+	isBackgroundBlocked := p.waiters.BackgroundLen() > 0 && p.countFreeBackgroundSlotsLocked() <= 0 &&
 		p.backgroundActive < p.cfg.backgroundLimit.or(math.MaxInt)
-	isBlocked := p.eligibleWaitersLocked() > max(0, p.sizeLimit-len(p.active))
+	isBlocked := p.countEligibleWaitersLocked() > max(0, p.sizeLimit-len(p.active))
 	return isBlocked || isBackgroundBlocked
 }
 
@@ -93,7 +93,7 @@ func (p *pool) raiseSizeLimitLocked(isBackground bool, now clock.Instant) bool {
 	if p.sizing.controller == nil || p.dials.lastErr != nil && len(p.active) < p.sizeLimit {
 		return false
 	}
-	limit := len(p.active) + p.abandonedOverLimitLocked() + p.waits.reservedSlotCount + 1
+	limit := len(p.active) + p.countAbandonedOverLimitLocked() + p.waits.reservedSlotCount + 1
 	if isBackground {
 		backgroundCount := p.backgroundActive + min(p.waits.reservedSlotCount+1, p.waiters.BackgroundLen())
 		if !p.cfg.backgroundLimit.isSet {

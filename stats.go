@@ -1,9 +1,12 @@
 package pool
 
 import (
+	"cmp"
 	"database/sql"
+	"slices"
 	"time"
 
+	"github.com/pool/pool/internal/caller"
 	"github.com/pool/pool/internal/clock"
 )
 
@@ -82,10 +85,19 @@ func (c *Connector) Stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	s := p.counters.totals
-	s.MaxSize, s.MinSize, s.SizeLimit = p.maxSize, p.cfg.minSize, p.sizeLimit
-	s.Idle, s.Active, s.Waiting = p.countByState[stateIdle], p.countByState[stateActive], p.waiters.Len()
-	s.Opening, s.Checking, s.Closing, s.Abandoned = p.countByState[stateOpening], p.countByState[stateChecking], p.countByState[stateClosing], p.countByState[stateAbandoned]
-	s.BackgroundLimit, s.BackgroundActive, s.BackgroundWaiting = p.backgroundLimitLocked(), p.backgroundActive, p.waiters.BackgroundLen()
+	s.MaxSize = p.maxSize
+	s.MinSize = p.cfg.minSize
+	s.SizeLimit = p.sizeLimit
+	s.Idle = len(p.idle)
+	s.Active = len(p.active)
+	s.Opening = p.countByState[stateOpening]
+	s.Checking = p.countByState[stateChecking]
+	s.Closing = p.countByState[stateClosing]
+	s.Abandoned = p.countByState[stateAbandoned]
+	s.Waiting = p.waiters.Len()
+	s.BackgroundLimit = p.backgroundLimitLocked()
+	s.BackgroundActive = p.backgroundActive
+	s.BackgroundWaiting = p.waiters.BackgroundLen()
 	s.DialError = p.dials.lastErr
 	if at := p.getLastRoundTripAtLocked(true); at != clock.MinInstant {
 		s.LastRoundTrip = p.clock.Time(at)
@@ -114,8 +126,36 @@ func (p *pool) getLastRoundTripAtLocked(includesDials bool) clock.Instant {
 func (c *Connector) DBStats() sql.DBStats {
 	s := c.Stats()
 	return sql.DBStats{
-		MaxOpenConnections: s.MaxSize, OpenConnections: s.Active + s.Idle + s.Checking, InUse: s.Active, Idle: s.Idle + s.Checking,
-		WaitCount: s.Waits, WaitDuration: s.WaitDuration,
-		MaxIdleTimeClosed: s.Closes[ClosedIdle], MaxLifetimeClosed: s.Closes[ClosedForAge],
+		MaxOpenConnections: s.MaxSize,
+		OpenConnections:    s.Active + s.Idle + s.Checking,
+		InUse:              s.Active,
+		Idle:               s.Idle + s.Checking,
+		WaitCount:          s.Waits,
+		WaitDuration:       s.WaitDuration,
+		MaxIdleTimeClosed:  s.Closes[ClosedIdle],
+		MaxLifetimeClosed:  s.Closes[ClosedForAge],
 	}
+}
+
+// Holders describes the active connections, longest held first.
+func (c *Connector) Holders() []Holder {
+	p := c.pool
+	p.mu.Lock()
+	holders := newHolderSnapshot(p.active, p.clock.Now()).holders
+	stacks := make([][]uintptr, len(p.active))
+	for i, conn := range p.active {
+		stacks[i] = conn.session.Activity.Stack()
+	}
+	p.mu.Unlock()
+	formatted := map[caller.Stack]string{} // The holders of a leak share one stack, and formatting is slow.
+	for i := range holders {
+		var key caller.Stack
+		copy(key[:], stacks[i])
+		if _, ok := formatted[key]; !ok {
+			formatted[key] = caller.Format(stacks[i])
+		}
+		holders[i].Stack = formatted[key]
+	}
+	slices.SortFunc(holders, func(a, b Holder) int { return cmp.Compare(b.Age, a.Age) })
+	return holders
 }

@@ -29,7 +29,8 @@ func (s Stats) MarshalJSON() ([]byte, error) {
 func (s *Stats) UnmarshalJSON(data []byte) error {
 	decoded := statsJSON{statsFields: (*statsFields)(s)}
 	err := json.Unmarshal(data, &decoded)
-	if s.DialError = nil; decoded.DialError != nil {
+	s.DialError = nil
+	if decoded.DialError != nil {
 		s.DialError = errors.New(*decoded.DialError)
 	}
 	return err

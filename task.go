@@ -48,7 +48,8 @@ func (t *task) newTimeoutError() error {
 func (p *pool) startTaskLocked(ctx context.Context, owner connTask, now clock.Instant) {
 	t := owner.getTask()
 	t.ctx, t.cancel = context.WithCancelCause(ctx)
-	t.startedAt, t.done = now, make(chan struct{})
+	t.startedAt = now
+	t.done = make(chan struct{})
 	ctx, stopDeadline := t.ctx, context.CancelFunc(func() {})
 	switch {
 	case t.timeout == 0:
@@ -72,10 +73,12 @@ func (p *pool) completeTask(owner connTask, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	t := owner.getTask()
-	if t.cancel(nil); t.timer != nil {
+	t.cancel(nil)
+	if t.timer != nil {
 		t.timer.Stop()
 	}
-	if t.hasReturned = true; !isDone(t.done) {
+	t.hasReturned = true
+	if !isDone(t.done) {
 		t.err = err
 	}
 	p.onTaskEndLocked(owner, p.clock.Now())
@@ -93,13 +96,15 @@ func (p *pool) setTaskTimerLocked(owner connTask, delay time.Duration) {
 func (p *pool) handleTaskTimeout(owner connTask) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch t, now := owner.getTask(), p.clock.Now(); {
+	t := owner.getTask()
+	now := p.clock.Now()
+	switch {
 	case isDone(t.done):
 	case t.canExtendLocked == nil || t.ctx.Err() != nil:
-		if p.log.RecordEvent(abandonEpisode, now) {
-			p.logLocked(slog.LevelWarn, "pool: abandoned a call that exceeded its timeout; the network or the server may be unresponsive",
-				slog.String("call", t.name), slog.Duration("timeout", t.timeout))
-		}
+		const message = "pool: abandoned a call that exceeded its timeout; " +
+			"the network or the server may be unresponsive"
+		p.recordFaultLocked(abandonIncident, now, message,
+			slog.String("call", t.name), slog.Duration("timeout", t.timeout))
 		p.abandonTaskLocked(owner, now)
 	case t.canExtendLocked(now):
 		t.timer.Reset(time.Second)

@@ -46,7 +46,7 @@ type waiter struct {
 type waitState struct {
 	reservedSlotCount int            // waiters with hasReservedSlot
 	readyWaiters      []chan<- error // blocked WaitReady calls
-	probeCount        int            // CheckHealth calls in progress
+	healthCallCount   int            // CheckHealth calls in progress
 	taskEnded         chan struct{}  // if not nil, closed when the next task ends, to wake those calls
 	latestDeadline    clock.Instant  // among the callers since the last time that none waited
 	lastFailedAt      clock.Instant  // when a waiter last got an error
@@ -66,13 +66,15 @@ func (p *pool) recordDeadlineLocked(deadline clock.Instant) {
 // the front with a reserved slot, because the connection that it was given has freed one.
 func (p *pool) enqueueLocked(request *borrowRequest, isRetry bool, now clock.Instant) *waiter {
 	w := &waiter{borrowRequest: *request, fullSince: clock.MaxInstant, done: make(chan struct{})}
-	w.entry = waitqueue.Entry[*waiter]{Value: w, EnqueuedAt: w.startedAt, Deadline: p.clock.Deadline(w.ctx), Background: w.isBackground}
+	w.entry = waitqueue.Entry[*waiter]{
+		Value: w, EnqueuedAt: w.startedAt, Deadline: p.clock.Deadline(w.ctx), Background: w.isBackground,
+	}
 	p.recordDeadlineLocked(w.entry.Deadline)
 
 	// blockedCount is the number of waiters ahead that need a return. If negative, a slot is left for w.
 	blockedCount := p.waiters.Len() - p.countReservableSlotsLocked(now)
 	if w.isBackground {
-		blockedCount = max(blockedCount, p.waiters.BackgroundLen()-max(0, p.freeBackgroundSlotsLocked()))
+		blockedCount = max(blockedCount, p.waiters.BackgroundLen()-max(0, p.countFreeBackgroundSlotsLocked()))
 	} else {
 		blockedCount -= p.waiters.BackgroundLen()
 	}
@@ -107,7 +109,9 @@ func (p *pool) completeWaiterLocked(w *waiter, c *pooledConn, err error, now clo
 
 // rejectWaiterLocked fails w because of option, unless an adaptive pool can reserve a slot for it.
 func (p *pool) rejectWaiterLocked(w *waiter, option string, now clock.Instant) {
-	if p.startSizingLocked(now); p.raiseSizeLimitLocked(w.isBackground, now) {
+	p.startSizingLocked(now)
+	isRaised := p.raiseSizeLimitLocked(w.isBackground, now)
+	if isRaised {
 		w.hasReservedSlot = true
 		p.waits.reservedSlotCount++
 		return
@@ -132,12 +136,13 @@ func (p *pool) notifyReadyWaitersLocked(err error) {
 // countReservableSlotsLocked returns how many waiters can be served without any return. While dials
 // fail, all free slots together count as one, and only if a dial is running or allowed.
 func (p *pool) countReservableSlotsLocked(now clock.Instant) int {
-	slotCount := max(0, p.sizeLimit-len(p.active)-p.abandonedOverLimitLocked())
+	slotCount := max(0, p.sizeLimit-len(p.active)-p.countAbandonedOverLimitLocked())
 	if p.dials.lastErr == nil || len(p.active) == 0 {
 		return slotCount
 	}
 	usableCount := len(p.idle) + p.countByState[stateChecking]
-	if p.dials.scheduler.Len() > 0 || now >= p.dials.scheduler.RetryAt(true) { // when the backoff allows a dial for a waiter
+	canDial := now >= p.dials.scheduler.RetryAt(true)
+	if canDial || p.dials.scheduler.Len() > 0 {
 		usableCount++
 	}
 	return min(slotCount, usableCount)
@@ -166,12 +171,13 @@ func (p *pool) revokeReservationsLocked(now clock.Instant) {
 
 // revokeBackgroundReservationsLocked does the same for the waiters that the background limit now blocks.
 func (p *pool) revokeBackgroundReservationsLocked(now clock.Instant) {
-	slotCount := p.freeBackgroundSlotsLocked()
+	slotCount := p.countFreeBackgroundSlotsLocked()
 	for entry := range p.waiters.Level(true, false) {
 		if !entry.Value.hasReservedSlot {
 			return // Slots are reserved in queue order.
 		}
-		if slotCount--; slotCount < 0 {
+		slotCount--
+		if slotCount < 0 {
 			p.revokeReservationLocked(entry.Value, now)
 		}
 	}
@@ -230,7 +236,7 @@ func (p *pool) expireWaitersLocked(now clock.Instant) {
 // receiving a dial error.
 func (p *pool) returnExpectedUntilLocked() clock.Instant {
 	switch {
-	case len(p.idle) > 0 && !p.health.IsNetworkSuspect(), p.countPromptChecksLocked() > 0:
+	case len(p.idle) > 0 && !p.health.IsNetworkSuspect(), p.countResponsiveChecksLocked() > 0:
 		return clock.MaxInstant
 	case len(p.active) == 0:
 		return clock.MinInstant
@@ -241,25 +247,31 @@ func (p *pool) returnExpectedUntilLocked() clock.Instant {
 }
 
 // failWaitersForDialLocked gives the error of the failed dial d to the waiters that have no open
-// connection and no other dial to wait for. A dial is stalled once it has run for much longer than usual.
-// In the first second of failures, MaxWaitersToFail limits how many waiters fail, as the fault may be transient.
+// connection and no other dial to wait for.
 func (p *pool) failWaitersForDialLocked(d *dialTask, now clock.Instant) {
-	scheduler, isTimeout := &p.dials.scheduler, now >= d.startedAt.DeadlineAfter(d.timeout)
-	if now < p.returnExpectedUntilLocked() || !isTimeout && scheduler.HasUnstalledDial(now) {
+	scheduler := &p.dials.scheduler
+	isTimeout := now >= d.startedAt.DeadlineAfter(d.timeout)
+	isReturnExpected := now < p.returnExpectedUntilLocked()
+	isOtherDialExpected := !isTimeout && scheduler.HasUnstalledDial(now)
+	// A connection that was returned since d started may have been closed, so the next dial may succeed.
+	mayHaveFreedSession := p.dials.lastErrClass == dialect.TooManySessions && p.returns.lastAt > d.startedAt
+	if isReturnExpected || isOtherDialExpected || mayHaveFreedSession {
 		return
 	}
-	if p.dials.lastErrClass == dialect.TooManySessions && p.returns.lastAt > d.startedAt {
-		return // A connection may have been closed since d started, so the next dial may succeed.
-	}
-	stalledCount, remainingCount := scheduler.Len(), scheduler.MaxWaitersToFail(p.sizeLimit, now.Sub(d.startedAt), d.backoff, now)
+	// In the first second of failures only some waiters fail, because the fault may be transient.
+	remainingCount := scheduler.MaxWaitersToFail(p.sizeLimit, now.Sub(d.startedAt), d.backoff, now)
+	// The default connect timeout fails only the callers that have no deadline of their own.
+	isDefaultTimeout := isTimeout && !p.cfg.connectTimeout.isSet
+	stalledCount := scheduler.Len()
 	for _, isBackground := range [...]bool{false, true} {
-		// The default connect timeout fails only the callers that have no deadline of their own.
-		for entry := range p.waiters.Level(isBackground, isTimeout && !p.cfg.connectTimeout.isSet) {
+		for entry := range p.waiters.Level(isBackground, isDefaultTimeout) {
 			if entry.EnqueuedAt > d.startedAt || remainingCount == 0 {
 				break // The server may have recovered since d started, so later waiters get another dial.
 			}
 			// Under database/sql each stalled dial would still have its caller, so as many keep waiting.
-			if stalledCount--; isTimeout || stalledCount < 0 || entry.EnqueuedAt > scheduler.OldestStart() {
+			stalledCount--
+			hasStalledDial := !isTimeout && stalledCount >= 0 && entry.EnqueuedAt <= scheduler.OldestStart()
+			if !hasStalledDial {
 				p.completeWaiterLocked(entry.Value, nil, d.err, now)
 				remainingCount--
 			}
@@ -269,9 +281,17 @@ func (p *pool) failWaitersForDialLocked(d *dialTask, now clock.Instant) {
 
 func (p *pool) newWaitErrorLocked(cause error, waited time.Duration) *waitError {
 	return &waitError{
-		waited: waited, cause: cause, dialErr: p.dials.lastErr, isHookFailing: p.dials.scheduler.IsHookFailing(),
-		maxSize: p.maxSize, sizeLimit: p.sizeLimit, active: len(p.active), idle: len(p.idle), opening: p.countByState[stateOpening],
-		waiting: p.waiters.Len(), abandoned: p.countByState[stateAbandoned],
+		waited:        waited,
+		cause:         cause,
+		dialErr:       p.dials.lastErr,
+		isHookFailing: p.dials.scheduler.IsHookFailing(),
+		maxSize:       p.maxSize,
+		sizeLimit:     p.sizeLimit,
+		active:        len(p.active),
+		idle:          len(p.idle),
+		opening:       p.countByState[stateOpening],
+		waiting:       p.waiters.Len(),
+		abandoned:     p.countByState[stateAbandoned],
 	}
 }
 
@@ -288,15 +308,17 @@ func (p *pool) newNotReadyErrorLocked(cause error, waited time.Duration) error {
 func (p *pool) newLimitErrorLocked(w *waiter, cause error, limit string, now clock.Instant) error {
 	// Under overload every caller gets this error, so a large pool reuses one snapshot for a few milliseconds.
 	const holdersPerMillisecond = 64
-	if last := p.counters.holders; last == nil || now.Sub(last.takenAt) >= time.Duration(len(p.active)/holdersPerMillisecond)*time.Millisecond {
+	maxAge := time.Duration(len(p.active)/holdersPerMillisecond) * time.Millisecond
+	if last := p.counters.holders; last == nil || now.Sub(last.takenAt) >= maxAge {
 		p.counters.holders = newHolderSnapshot(p.active, now)
 	}
 	err := p.newWaitErrorLocked(cause, now.Sub(w.startedAt))
 	err.limit, err.holders = limit, p.counters.holders
-	if w.isBackground && p.freeBackgroundSlotsLocked() <= 0 {
+	if w.isBackground && p.countFreeBackgroundSlotsLocked() <= 0 {
 		err.backgroundLimit = p.backgroundLimitLocked()
 	}
-	if p.log.RecordEvent(limitEpisode, now) {
+	isFirst := p.log.RecordEvent(limitIncident, now)
+	if isFirst {
 		p.mu.runAfterUnlock(func() {
 			p.log.Log(slog.LevelWarn, "pool: callers are timing out at a full pool", slog.String("error", err.Error()))
 		})

@@ -18,7 +18,7 @@ type Logger struct {
 	Clock clock.Clock
 	Name  string // if not empty, the attribute "pool" of every line
 
-	episodes episodes
+	incidents incidents
 }
 
 // Log writes one line.
@@ -32,7 +32,7 @@ func (l *Logger) Log(level slog.Level, message string, attrs ...slog.Attr) {
 	cmp.Or(l.To, slog.Default()).LogAttrs(context.Background(), level, message, attrs...)
 }
 
-var panicEpisode = EpisodeKind{EndMessage: "pool: panics have ended", CountKey: "panics"}
+var panicIncident = IncidentKind{EndMessage: "pool: panics have ended", CountKey: "panics"}
 
 // PanicError is a panic in a driver's or a user's code that the pool called.
 type PanicError struct{ Call, Value string }
@@ -48,15 +48,17 @@ func (l *Logger) CallWithRecover(call string, f func() error) (err error) {
 			return
 		}
 		err = &PanicError{call, fmt.Sprint(value)}
-		if l.RecordEvent(panicEpisode, l.Clock.Now()) {
-			// Only a runtime error is logged in full. Any other value could hold a password or a query argument.
-			description := fmt.Sprintf("a value of type %T", value)
-			if runtimeErr, ok := value.(runtime.Error); ok {
-				description = runtimeErr.Error()
-			}
-			l.Log(slog.LevelError, "pool: recovered from a panic",
-				slog.String("call", call), slog.String("panic", description), slog.String("stack", string(debug.Stack())))
+		isFirst := l.RecordEvent(panicIncident, l.Clock.Now())
+		if !isFirst {
+			return
 		}
+		// Only a runtime error is logged in full. Any other value could hold a password or a query argument.
+		description := fmt.Sprintf("a value of type %T", value)
+		if runtimeErr, ok := value.(runtime.Error); ok {
+			description = runtimeErr.Error()
+		}
+		l.Log(slog.LevelError, "pool: recovered from a panic",
+			slog.String("call", call), slog.String("panic", description), slog.String("stack", string(debug.Stack())))
 	}()
 	return f()
 }

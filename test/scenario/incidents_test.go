@@ -18,13 +18,13 @@ import (
 	fake "github.com/pool/pool/internal/testutil/fakedriver"
 )
 
-func TestEpisodeIsLoggedAtStartAndEndWithPoolName(t *testing.T) {
-	type episode struct {
+func TestIncidentIsLoggedAtStartAndEndWithPoolName(t *testing.T) {
+	type incident struct {
 		start, end string
 		cause      func(*fixture)
 	}
 	name := pool.WithName("orders")
-	runCases(t, map[string]episode{
+	runCases(t, map[string]incident{
 		"full pool": {"timing out at a full pool", `connection limit have ended" pool=orders duration=1m20s timeouts=3`, func(f *fixture) {
 			f.openPool(name, pool.WithMaxSize(1))
 			defer f.borrowConn().Close()
@@ -92,7 +92,7 @@ func TestEpisodeIsLoggedAtStartAndEndWithPoolName(t *testing.T) {
 			defer f.borrowConn().Close()
 			f.advanceTime(3 * time.Second)
 		}},
-	}, func(f *fixture, c episode) {
+	}, func(f *fixture, c incident) {
 		c.cause(f)
 		f.advanceTime(2 * time.Minute)
 		lines := strings.Split(strings.TrimSpace(f.logs.String()), "\n")
@@ -141,7 +141,7 @@ func TestCheckHealthLogsNothingForCancellationDialErrorOrClosedPool(t *testing.T
 	})
 }
 
-func TestCloseEndsOpenEpisode(t *testing.T) {
+func TestCloseEndsOpenIncident(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
 		f.openPool(pool.WithMaxSize(1), pool.WithMaxWait(0))
 		defer f.borrowConn().Close()

@@ -67,7 +67,12 @@ func newHolderSnapshot(active []*pooledConn, now clock.Instant) *holderSnapshot 
 	for i, c := range active {
 		activity := c.session.Activity.Snapshot(now)
 		s.holders[i] = Holder{
-			ConnID: c.id, Age: now.Sub(c.borrowedAt), LastSQL: activity.LastSQL, InTx: activity.InTx, OpenRows: activity.OpenRows, Background: c.isBackground,
+			ConnID:     c.id,
+			Age:        now.Sub(c.borrowedAt),
+			LastSQL:    activity.LastSQL,
+			InTx:       activity.InTx,
+			OpenRows:   activity.OpenRows,
+			Background: c.isBackground,
 			RunningFor: activity.RunningFor,
 		}
 		if activity.Pinned {
@@ -90,17 +95,20 @@ func (s *holderSnapshot) String() string {
 	for _, h := range s.holders {
 		if h.LastSQL != "" {
 			statement := redact.SQL(h.LastSQL)
-			if groups[statement] = append(groups[statement], h); len(groups[statement]) > len(largest) {
+			groups[statement] = append(groups[statement], h)
+			if len(groups[statement]) > len(largest) {
 				largest = groups[statement]
 			}
 		}
 	}
 	if len(largest) > 1 {
 		oldest := slices.MaxFunc(largest, compareAge)
-		text += fmt.Sprintf("; largest group: %d holders for up to %v%s", len(largest), roundDuration(oldest.Age), oldest.formatActivity())
+		text += fmt.Sprintf("; largest group: %d holders for up to %v%s",
+			len(largest), roundDuration(oldest.Age), oldest.formatActivity())
 	}
 	if s.pinnedCount > 0 {
-		text += fmt.Sprintf("; %d may be closed sql.Conns that sql.DB keeps under a wrapper, which SetMaxIdleConns(0) prevents", s.pinnedCount)
+		text += fmt.Sprintf("; %d may be closed sql.Conns that sql.DB keeps under a wrapper, "+
+			"which SetMaxIdleConns(0) prevents", s.pinnedCount)
 	}
 	return text
 }

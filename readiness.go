@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"time"
 
@@ -16,15 +15,50 @@ import (
 const (
 	// healthyWindow is how long one response from the server satisfies CheckHealth.
 	healthyWindow = 5 * time.Second
-	// probePollInterval is how often a waiting CheckHealth looks for a response on a held connection.
+	// healthPollInterval is how often a waiting CheckHealth looks for a response on a held connection.
 	// Notifying it instead would cost every driver call a lock.
-	probePollInterval = 50 * time.Millisecond
+	healthPollInterval = 50 * time.Millisecond
 )
 
-// probe is one call of CheckHealth. It records the counts at its start, to recognize later failures.
-type probe struct {
+// healthCall is one call of CheckHealth. It records the counts at its start, to recognize later failures.
+type healthCall struct {
 	lastConnID       uint64
 	dialFailureCount int64
+}
+
+// WaitReady returns nil once the initial and minimum connections, and at least one, are open. Otherwise
+// it returns the reason: an invalid option, the error of the next dial to fail, [ErrClosed] or the
+// context's error. It is meant for startup; a readiness probe should call [Connector.CheckHealth].
+func (c *Connector) WaitReady(ctx context.Context) error {
+	if c.configErr != nil {
+		return c.configErr
+	}
+	p := c.pool
+	result := make(chan error, 1)
+	deadline := p.clock.Deadline(ctx)
+	p.mu.Lock()
+	startedAt := p.clock.Now()
+	p.recordDeadlineLocked(deadline)
+	p.waits.readyWaiters = append(p.waits.readyWaiters, result)
+	if p.isClosed {
+		p.notifyReadyWaitersLocked(p.closedErr)
+	}
+	p.reconcileLocked(startedAt)
+	p.mu.Unlock()
+
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	index := slices.Index(p.waits.readyWaiters, result)
+	if index < 0 {
+		return <-result
+	}
+	p.waits.readyWaiters = slices.Delete(p.waits.readyWaiters, index, index+1)
+	return p.newNotReadyErrorLocked(ctx.Err(), p.clock.Now().Sub(startedAt))
 }
 
 // CheckHealth is for readiness probes. It returns nil if the server has responded on any connection in
@@ -49,36 +83,40 @@ func (c *Connector) CheckHealth(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.recordDeadlineLocked(deadline)
-	p.waits.probeCount++
-	defer func() { p.waits.probeCount-- }()
+	p.waits.healthCallCount++
+	defer func() { p.waits.healthCallCount-- }()
 
-	for state := (probe{p.lastConnIDLocked(), p.counters.totals.DialFailures}); ; {
+	call := healthCall{lastConnID: p.lastConnIDLocked(), dialFailureCount: p.counters.totals.DialFailures}
+	for {
 		now := p.clock.Now()
-		if isFinal, err := p.getProbeResultLocked(state, now); isFinal {
-			return p.logProbeResultLocked(err, now)
+		if isFinal, err := p.getHealthResultLocked(call, now); isFinal {
+			return p.logHealthResultLocked(err, now)
 		}
 		if err := ctx.Err(); err != nil {
-			return p.logProbeResultLocked(p.newProbeTimeoutErrorLocked(err, now), now)
+			return p.logHealthResultLocked(p.newHealthTimeoutErrorLocked(err, now), now)
 		}
-		p.startProbeTaskLocked(now)
+		p.startHealthTaskLocked(now)
 		p.waitForTaskEndLocked(ctx)
 	}
 }
 
-// logProbeResultLocked returns err, and logs it unless failing dials or check queries have their own line.
+// logHealthResultLocked returns err, and logs it unless failing dials or check queries have their own line.
 // Without it, an unresponsive server would be logged only at the connect timeout.
-func (p *pool) logProbeResultLocked(err error, now clock.Instant) error {
+func (p *pool) logHealthResultLocked(err error, now clock.Instant) error {
 	_, isLogged := errors.AsType[*healthError](err)
-	if err != nil && !isLogged && !p.isClosed && !errors.Is(err, context.Canceled) && p.log.RecordEvent(probeEpisode, now) {
-		p.logLocked(slog.LevelWarn, "pool: CheckHealth is failing", slog.String("error", err.Error()))
+	isFault := err != nil && !p.isClosed && !errors.Is(err, context.Canceled)
+	if isFault && !isLogged {
+		p.recordErrorLocked(healthIncident, now, "pool: CheckHealth is failing", err)
 	}
 	return err
 }
 
-// getProbeResultLocked reports whether the state of the pool decides a probe, and with which error.
-func (p *pool) getProbeResultLocked(state probe, now clock.Instant) (isFinal bool, err error) {
+// getHealthResultLocked reports whether the state of the pool decides call, and with which error.
+func (p *pool) getHealthResultLocked(call healthCall, now clock.Instant) (isFinal bool, err error) {
 	isDialRefused := p.dials.scheduler.InLockoutBackoff() && now < p.dials.scheduler.RetryAt(true)
-	hasDialFailed := p.dials.lastErr != nil && (p.counters.totals.DialFailures > state.dialFailureCount || isDialRefused)
+	hasNewDialFailure := p.counters.totals.DialFailures > call.dialFailureCount
+	hasDialFailed := p.dials.lastErr != nil && (hasNewDialFailure || isDialRefused)
+	hasNewConnFailed := p.counters.checkQueryErr != nil && p.counters.checkQueryConnID > call.lastConnID
 	switch {
 	case p.isClosed:
 		return true, p.closedErr
@@ -87,9 +125,9 @@ func (p *pool) getProbeResultLocked(state probe, now clock.Instant) (isFinal boo
 	case p.hasUncheckableConnLocked() && !p.canVerifyByDialLocked(), p.isFullWithPinnedConnLocked():
 		// Nothing can be verified, and an error would keep away the traffic that could verify it.
 		return true, nil
-	case p.counters.checkQueryErr != nil && p.counters.checkQueryConnID > state.lastConnID: // Even a new connection fails.
+	case hasNewConnFailed:
 		return true, newCheckQueryError(p.counters.checkQueryErr)
-	case hasDialFailed && p.countPromptChecksLocked() == 0 && !p.canProbeByCheckLocked():
+	case hasDialFailed && p.countResponsiveChecksLocked() == 0 && !p.canVerifyByCheckLocked():
 		return true, newDialHealthError(p.dials.lastErr)
 	}
 	err = p.findAllHeldErrorLocked(now)
@@ -102,21 +140,22 @@ func (p *pool) hasRecentResponseLocked(now clock.Instant) bool {
 	return now < p.getLastRoundTripAtLocked(p.cfg.session.CheckQuery == "").Add(healthyWindow)
 }
 
-// canProbeByCheckLocked is false after a check has hung, because a dial is then more likely to succeed.
-func (p *pool) canProbeByCheckLocked() bool {
+// canVerifyByCheckLocked is false after a check has hung, because a dial is then more likely to succeed.
+func (p *pool) canVerifyByCheckLocked() bool {
 	if len(p.idle) == 0 || p.hasUncheckableConnLocked() {
 		return false
 	}
-	c := p.findProbeConnLocked()
-	return !p.health.IsNetworkSuspect() || p.freeProbeSlotsLocked() <= 0 || c.returnSeq < 0 && !c.session.HasStaleHealthGeneration()
+	c := p.findConnToCheckLocked()
+	isNewConn := c.returnSeq < 0 && !c.session.HasStaleHealthGeneration()
+	return !p.health.IsNetworkSuspect() || p.countDialSlotsLocked() <= 0 || isNewConn
 }
 
 func (p *pool) hasUncheckableConnLocked() bool {
-	return len(p.idle) > 0 && !p.findProbeConnLocked().session.CanCheck()
+	return len(p.idle) > 0 && !p.findConnToCheckLocked().session.CanCheck()
 }
 
-// findProbeConnLocked returns the idle connection that callers are least likely to need.
-func (p *pool) findProbeConnLocked() *pooledConn {
+// findConnToCheckLocked returns the idle connection that callers are least likely to need.
+func (p *pool) findConnToCheckLocked() *pooledConn {
 	for _, c := range p.idle {
 		if !p.exempt.contains(c) {
 			return c
@@ -125,18 +164,23 @@ func (p *pool) findProbeConnLocked() *pooledConn {
 	return p.idle[0]
 }
 
-func (p *pool) freeProbeSlotsLocked() int { return p.freeSlotsLocked() + p.countByState[stateOpening] }
+// countDialSlotsLocked returns the number of slots that are free or have a dial running.
+func (p *pool) countDialSlotsLocked() int {
+	return p.countFreeSlotsLocked() + p.countByState[stateOpening]
+}
 
 // canVerifyByDialLocked reports whether a dial can replace the check of idle connections that cannot ping.
 func (p *pool) canVerifyByDialLocked() bool {
-	return p.idle[0].session.IsNetworked() && (p.freeProbeSlotsLocked()+p.countByState[stateClosing] > 0 || p.findReplaceableConnLocked() != nil)
+	hasSlot := p.countDialSlotsLocked()+p.countByState[stateClosing] > 0
+	return p.idle[0].session.IsNetworked() && (hasSlot || p.findReplaceableConnLocked() != nil)
 }
 
-// findReplaceableConnLocked returns an idle connection to close before a probe dials, or nil. An unused
-// one always qualifies, so that probes do not fill the pool. A used one may hold an in-memory database.
+// findReplaceableConnLocked returns an idle connection to close before CheckHealth dials, or nil. An unused one
+// always qualifies, so that repeated calls do not fill the pool. A used one may hold an in-memory database.
 func (p *pool) findReplaceableConnLocked() *pooledConn {
-	c := p.findProbeConnLocked()
-	if c.returnSeq < 0 || p.freeSlotsLocked() <= 0 && c.session.Dialect().Deployment == dialect.Networked && !p.exempt.contains(c) {
+	c := p.findConnToCheckLocked()
+	hasNoState := c.session.Dialect().Deployment == dialect.Networked && !p.exempt.contains(c)
+	if c.returnSeq < 0 || hasNoState && p.countFreeSlotsLocked() <= 0 {
 		return c
 	}
 	return nil
@@ -151,8 +195,8 @@ func (p *pool) isFullWithPinnedConnLocked() bool {
 	})
 }
 
-// startProbeTaskLocked starts a check or a dial, unless a running one will decide the probe.
-func (p *pool) startProbeTaskLocked(now clock.Instant) {
+// startHealthTaskLocked starts a check or a dial, unless a running one will give CheckHealth its result.
+func (p *pool) startHealthTaskLocked(now clock.Instant) {
 	for check := range p.health.All() {
 		if check.isPing && now >= check.startedAt.Add(healthyWindow) {
 			p.abandonOldestCheckLocked(now) // An unready instance has no callers whose timeouts would do this.
@@ -163,9 +207,9 @@ func (p *pool) startProbeTaskLocked(now clock.Instant) {
 		}
 	}
 	switch {
-	case p.canProbeByCheckLocked():
+	case p.canVerifyByCheckLocked():
 		if p.countByState[stateChecking] < p.health.MaxConcurrentChecks(1, false) {
-			p.startPingLocked(p.findProbeConnLocked(), p.cfg.checkTimeout, now)
+			p.startPingLocked(p.findConnToCheckLocked(), p.cfg.checkTimeout, now)
 		}
 		return
 	case p.hasUncheckableConnLocked() && p.countByState[stateOpening]+p.countByState[stateClosing] == 0:
@@ -173,13 +217,13 @@ func (p *pool) startProbeTaskLocked(now clock.Instant) {
 			p.closeConnLocked(c, ClosedSuspect, now)
 		}
 	}
-	if p.freeProbeSlotsLocked() > 0 {
+	if p.countDialSlotsLocked() > 0 {
 		p.dials.pendingReplacements = max(p.dials.pendingReplacements, 1)
 		p.reconcileLocked(now)
 	}
 }
 
-// waitForTaskEndLocked releases p.mu until a task ends, ctx ends or probePollInterval has passed.
+// waitForTaskEndLocked releases p.mu until a task ends, ctx ends or healthPollInterval has passed.
 func (p *pool) waitForTaskEndLocked(ctx context.Context) {
 	if p.waits.taskEnded == nil {
 		p.waits.taskEnded = make(chan struct{})
@@ -190,7 +234,7 @@ func (p *pool) waitForTaskEndLocked(ctx context.Context) {
 	select {
 	case <-taskEnded:
 	case <-ctx.Done():
-	case <-time.After(probePollInterval):
+	case <-time.After(healthPollInterval):
 	}
 }
 
@@ -211,22 +255,27 @@ func (p *pool) findAllHeldErrorLocked(now clock.Instant) error {
 	}
 	cause := "no holder is running a statement, which suggests a connection leak"
 	if runningCount > 0 {
-		cause = fmt.Sprintf("with %d in a driver call, the statements are slow or the server is unresponsive", runningCount)
+		cause = fmt.Sprintf("with %d in a driver call, the statements are slow or the server is unresponsive",
+			runningCount)
 	}
-	return fmt.Errorf("pool: all %d connections are held, and none has had a response for %v; %s", len(p.active), healthyWindow, cause)
+	return fmt.Errorf("pool: all %d connections are held, and none has had a response for %v; %s",
+		len(p.active), healthyWindow, cause)
 }
 
-// newProbeTimeoutErrorLocked is for an undecided probe whose context ended with the error cause.
-func (p *pool) newProbeTimeoutErrorLocked(cause error, now clock.Instant) error {
-	switch scheduler := &p.dials.scheduler; {
+// newHealthTimeoutErrorLocked is for a CheckHealth whose context ended, with the error cause, before a result.
+func (p *pool) newHealthTimeoutErrorLocked(cause error, now clock.Instant) error {
+	scheduler := &p.dials.scheduler
+	isDialStalled := scheduler.Len() > 0 && now >= scheduler.OldestStart().Add(scheduler.StallTimeout())
+	switch {
 	case p.dials.lastErr != nil:
 		return fmt.Errorf("%w: %w", newDialHealthError(p.dials.lastErr), cause)
 	case p.counters.checkQueryErr != nil:
 		return fmt.Errorf("%w: %w", newCheckQueryError(p.counters.checkQueryErr), cause)
-	case p.health.IsNetworkSuspect() && len(p.idle) == 0, scheduler.Len() > 0 && now >= scheduler.OldestStart().Add(scheduler.StallTimeout()):
+	case p.health.IsNetworkSuspect() && len(p.idle) == 0, isDialStalled:
 		return fmt.Errorf("pool: the server is unresponsive: a check or a dial has had no response: %w", cause)
 	case len(p.active) >= p.maxSize:
-		return fmt.Errorf("pool: all %d connections are held, and none had a response in time: %w", len(p.active), cause)
+		return fmt.Errorf("pool: all %d connections are held, and none had a response in time: %w",
+			len(p.active), cause)
 	}
 	return fmt.Errorf("pool: the server did not respond to a check or a dial in time: %w", cause)
 }

@@ -1,0 +1,76 @@
+package pool
+
+import (
+	"log/slog"
+
+	"github.com/pool/pool/internal/clock"
+	"github.com/pool/pool/internal/logging"
+)
+
+// An incident is a series of faults of one kind. It is logged at its first fault, and again when a minute
+// has passed without one.
+var (
+	limitIncident      = newIncidentKind("timeouts at the connection limit have ended", "timeouts")
+	abandonIncident    = newIncidentKind("timeouts of dials, checks and closes have ended", "abandoned_calls")
+	hookIncident       = newIncidentKind("hook failures have ended", "failures")
+	checkQueryIncident = newIncidentKind("check query failures have ended", "failures")
+	healthIncident     = newIncidentKind("CheckHealth failures have ended", "failures")
+	readOnlyIncident   = newIncidentKind("replacement of read-only connections has ended", "closed_connections")
+	deadConnIncident   = newIncidentKind("replacement of dead connections has ended", "closed_connections")
+)
+
+func newIncidentKind(endMessage, countKey string) logging.IncidentKind {
+	return logging.IncidentKind{EndMessage: "pool: " + endMessage, CountKey: countKey}
+}
+
+// logErrorLocked formats err after p.mu is unlocked, because a driver's Error method is foreign code.
+func (p *pool) logErrorLocked(level slog.Level, message string, err error) {
+	p.mu.runAfterUnlock(func() { p.log.Log(level, message, slog.String("error", summarizeError(err))) })
+}
+
+// recordFaultLocked counts one fault of kind, and logs message if the fault starts an incident.
+func (p *pool) recordFaultLocked(kind logging.IncidentKind, now clock.Instant, message string, attrs ...slog.Attr) {
+	isFirst := p.log.RecordEvent(kind, now)
+	if isFirst {
+		p.logLocked(slog.LevelWarn, message, attrs...)
+	}
+}
+
+// recordErrorLocked is recordFaultLocked for a fault that has an error.
+func (p *pool) recordErrorLocked(kind logging.IncidentKind, now clock.Instant, message string, err error) {
+	isFirst := p.log.RecordEvent(kind, now)
+	if isFirst {
+		p.logErrorLocked(slog.LevelWarn, message, err)
+	}
+}
+
+// logFaultyCloseLocked logs the closes that result from a failover or a restart of the server.
+func (p *pool) logFaultyCloseLocked(c *pooledConn, reason CloseReason, now clock.Instant) {
+	switch reason {
+	case ClosedReadOnly:
+		const message = "pool: the server refused a write as read-only, as after a failover; replacing the connections"
+		p.recordFaultLocked(readOnlyIncident, now, message, slog.Uint64("conn", c.id))
+	case ClosedDead, ClosedSuspect:
+		// DeadConnCount omits a connection that died of its own borrower's cancellation, which is routine.
+		deadConnCount := p.sessions.DeadConnCount()
+		isNewlyDead := deadConnCount != p.counters.loggedDeadConnCount
+		p.counters.loggedDeadConnCount = deadConnCount
+		isAffected := c.session.HasStaleHealthGeneration() || p.retirement.IsRetired(c.id)
+		if isNewlyDead || isAffected && p.log.IsIncidentOpen(deadConnIncident) {
+			const message = "pool: a connection is dead, as after a restart or failover; " +
+				"checking the others before their next use"
+			p.recordFaultLocked(deadConnIncident, now, message, slog.Uint64("conn", c.id))
+		}
+	default:
+	}
+}
+
+// recordCheckQueryResultLocked keeps the result of WithCheckQuery on c for CheckHealth.
+func (p *pool) recordCheckQueryResultLocked(c *pooledConn, err error, now clock.Instant) {
+	p.counters.checkQueryErr = err
+	p.counters.checkQueryConnID = c.id
+	if err != nil {
+		const message = "pool: the check query failed, and each failure closes a connection"
+		p.recordErrorLocked(checkQueryIncident, now, message, err)
+	}
+}
