@@ -24,8 +24,9 @@ var seed = maphash.MakeSeed()
 
 // Policy is ready to use at its zero value. It is not safe for concurrent use.
 type Policy struct {
-	evicted                          []uint64 // hashes of the last keys evicted, oldest first
-	protectedCount, unavoidableCount int
+	evicted          []uint64 // hashes of the last keys evicted, oldest first
+	protectedCount   int      // most recently returned connections that keep their keys
+	unavoidableCount int      // switches to a key that was not recently evicted
 }
 
 func (p *Policy) wasEvicted(key string) bool {
@@ -51,8 +52,11 @@ func (p *Policy) RecordSwitch(newKey, oldKey string, hasOldKey bool, idleCount, 
 	if p.wasEvicted(newKey) {
 		p.protectedCount = min(p.protectedCount+1, historySize+shortfallToGrow)
 		shouldGrow = hasOldKey && p.protectedCount >= idleCount+shortfallToGrow
-	} else if p.unavoidableCount++; p.unavoidableCount%switchesPerDecay == 0 {
-		p.protectedCount = max(0, p.protectedCount-1)
+	} else {
+		p.unavoidableCount++
+		if p.unavoidableCount%switchesPerDecay == 0 {
+			p.protectedCount = max(0, p.protectedCount-1)
+		}
 	}
 	if hasOldKey {
 		p.evicted = append(p.evicted[max(0, len(p.evicted)-historySize+1):], maphash.String(seed, oldKey))

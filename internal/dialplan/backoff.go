@@ -36,14 +36,15 @@ const (
 
 // backoffState describes the failures since the last successful dial. Dials that ran together are one batch.
 type backoffState struct {
-	failureCount           int    // failed batches
-	batchEndSeq            uint64 // the newest dial of the last failed batch
-	lastFailure            Failure
-	refusalCount           int  // refused logins
-	refusedBatchCount      int  // batches with a refused login
-	hasLockoutRisk         bool // one was a RefusedLoginWithLockout
-	hookFailureCount       int  // consecutive failures of borrow or return hooks
-	failedAt, failingSince clock.Instant
+	failureCount      int    // failed batches
+	batchEndSeq       uint64 // the newest dial of the last failed batch
+	lastFailure       Failure
+	refusalCount      int           // refused logins
+	refusedBatchCount int           // batches with a refused login
+	hasLockoutRisk    bool          // one was a RefusedLoginWithLockout
+	hookFailureCount  int           // consecutive failures of borrow or return hooks
+	failedAt          clock.Instant // the last failure, from which the backoff is counted
+	failingSince      clock.Instant // the first failure
 }
 
 // RecordFailure removes a running dial and extends the backoff.
@@ -51,16 +52,21 @@ func (s *Scheduler[T]) RecordFailure(value T, failure Failure, now clock.Instant
 	if s.failureCount == 0 {
 		s.failingSince = now
 	}
-	s.failedAt, s.lastFailure = now, failure
-	isNewBatch := s.recordEnd(value).seq > s.batchEndSeq
+	s.failedAt = now
+	s.lastFailure = failure
+	d := s.recordEnd(value)
+	isNewBatch := d.seq > s.batchEndSeq
 	if isNewBatch {
-		s.failureCount, s.batchEndSeq = s.failureCount+1, s.lastSeq
+		s.failureCount++
+		s.batchEndSeq = s.lastSeq
 	}
-	if failure != OtherFailure {
-		s.hasLockoutRisk = s.hasLockoutRisk || failure == RefusedLoginWithLockout
-		if s.refusalCount++; isNewBatch || s.refusalCount == 1 {
-			s.refusedBatchCount++
-		}
+	if failure == OtherFailure {
+		return
+	}
+	s.hasLockoutRisk = s.hasLockoutRisk || failure == RefusedLoginWithLockout
+	s.refusalCount++
+	if isNewBatch || s.refusalCount == 1 {
+		s.refusedBatchCount++
 	}
 }
 
@@ -80,7 +86,8 @@ func (s *Scheduler[T]) MaxWaitersToFail(slotCount int, duration, backoff time.Du
 
 // RecordHookFailure starts a backoff, because a hook that always fails would cause a dial for each call.
 func (s *Scheduler[T]) RecordHookFailure(now clock.Instant) {
-	if s.hookFailureCount++; s.failureCount == 0 {
+	s.hookFailureCount++
+	if s.failureCount == 0 {
 		s.failedAt = now
 	}
 }
@@ -95,7 +102,10 @@ func (s *Scheduler[T]) IsHookFailing() bool { return s.hookFailureCount > 0 }
 func (s *Scheduler[T]) InLockoutBackoff() bool { return s.lastFailure == RefusedLoginWithLockout }
 
 // ResetBackoff allows the next dial at once. If that fails too, the backoff continues to grow.
-func (s *Scheduler[T]) ResetBackoff() { s.failedAt, s.hookFailureCount = clock.MinInstant, 0 }
+func (s *Scheduler[T]) ResetBackoff() {
+	s.failedAt = clock.MinInstant
+	s.hookFailureCount = 0
+}
 
 // RetryAt returns when the backoff allows the next dial.
 func (s *Scheduler[T]) RetryAt(hasWaiters bool) clock.Instant {
@@ -113,7 +123,8 @@ func (s *Scheduler[T]) RetryAt(hasWaiters bool) clock.Instant {
 	case s.failureCount > 0:
 		return s.failedAt.Add(s.CurrentBackoff())
 	case s.hookFailureCount > 0:
-		return max(s.failedAt, s.successTimes[0]).Add(computeBackoff(initialBackoff, s.hookFailureCount, maxHookBackoff))
+		backoff := computeBackoff(initialBackoff, s.hookFailureCount, maxHookBackoff)
+		return max(s.failedAt, s.successTimes[0]).Add(backoff)
 	}
 	return clock.MinInstant
 }

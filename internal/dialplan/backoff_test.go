@@ -18,14 +18,19 @@ func TestRetryAtFollowsTheFailures(t *testing.T) {
 		scheduler                           *scheduler
 		expectedForWaiter, expectedToRefill clock.Instant
 	}{
-		"no failure":                    {newScheduler(completeDials(at)), now, now},
-		"one failure":                   {newScheduler(failDials(1, 1, other, at)), at + 25*ms, at + 25*ms},
-		"three failures":                {newScheduler(failDials(3, 1, other, at)), at + 100*ms, at + 100*ms},
-		"one batch of failures":         {newScheduler(failDials(1, 10, other, at)), at + 25*ms, at + 25*ms},
-		"100 failures":                  {newScheduler(failDials(100, 1, other, at)), at + 200*ms, at + 5*second},
-		"success after failures":        {newScheduler(failDials(6, 1, lockout, at), completeDials(at)), now, now},
-		"ResetBackoff":                  {newScheduler(failDials(6, 1, lockout, at), (*scheduler).ResetBackoff), now, now},
-		"failure after ResetBackoff":    {newScheduler(failDials(2, 1, lockout, at), (*scheduler).ResetBackoff, failDials(1, 1, lockout, at)), at + 4*second, at + 4*second},
+		"no failure":             {newScheduler(completeDials(at)), now, now},
+		"one failure":            {newScheduler(failDials(1, 1, other, at)), at + 25*ms, at + 25*ms},
+		"three failures":         {newScheduler(failDials(3, 1, other, at)), at + 100*ms, at + 100*ms},
+		"one batch of failures":  {newScheduler(failDials(1, 10, other, at)), at + 25*ms, at + 25*ms},
+		"100 failures":           {newScheduler(failDials(100, 1, other, at)), at + 200*ms, at + 5*second},
+		"success after failures": {newScheduler(failDials(6, 1, lockout, at), completeDials(at)), now, now},
+		"ResetBackoff": {
+			newScheduler(failDials(6, 1, lockout, at), (*scheduler).ResetBackoff), now, now,
+		},
+		"failure after ResetBackoff": {
+			newScheduler(failDials(2, 1, lockout, at), (*scheduler).ResetBackoff, failDials(1, 1, lockout, at)),
+			at + 4*second, at + 4*second,
+		},
 		"one batch of refusals":         {newScheduler(failDials(1, 5, lockout, at)), at + second, at + second},
 		"five refusals":                 {newScheduler(failDials(5, 1, lockout, at)), at + 16*second, at + 16*second},
 		"six refusals":                  {newScheduler(failDials(2, 3, lockout, at)), at + 60*second, never},

@@ -128,19 +128,22 @@ func (s *Scheduler[T]) Remove(value T) {
 func (s *Scheduler[T]) recordEnd(value T) dial[T] {
 	d := s.running[s.findIndex(value)]
 	s.Remove(value)
-	s.latestEndedStart, s.isRetrying = max(s.latestEndedStart, d.startedAt), false
+	s.latestEndedStart = max(s.latestEndedStart, d.startedAt)
+	s.isRetrying = false
 	return d
 }
 
 // RecordSuccess removes a running dial and ends the backoff, except that for failing hooks.
 func (s *Scheduler[T]) RecordSuccess(value T, deadConnCount uint64, now clock.Instant) {
-	duration := min(now.Sub(s.recordEnd(value).startedAt), s.StallTimeout()) // A dial that spanned an outage is an outlier.
+	d := s.recordEnd(value)
+	duration := min(now.Sub(d.startedAt), s.StallTimeout()) // A dial that spanned an outage is an outlier.
 	if s.successTimes[0] == clock.MinInstant {
 		s.avgDuration = duration
 	}
 	s.avgDuration += (duration - s.avgDuration) / 4
 	copy(s.successTimes[1:], s.successTimes[:])
-	s.successTimes[0], s.deadConnCount = now, deadConnCount
+	s.successTimes[0] = now
+	s.deadConnCount = deadConnCount
 	s.backoffState = backoffState{hookFailureCount: s.hookFailureCount, failedAt: s.failedAt}
 }
 
@@ -156,13 +159,18 @@ func (s *Scheduler[T]) ScheduleDials(input Input, now clock.Instant) Decision[T]
 	// A burst of short queries ends before new connections could serve it. So one dial starts at once,
 	// and the others when the oldest waiter has waited for a quarter of a dial.
 	waiterCount := input.WaiterCount
-	if growAt := input.WaitingSince.Add(s.avgDuration / 4); waiterCount > 1 && !input.IsUrgent && now < growAt {
-		waiterCount, decision.NextDecisionAt = 1, growAt
+	growAt := input.WaitingSince.Add(s.avgDuration / 4)
+	if waiterCount > 1 && !input.IsUrgent && now < growAt {
+		waiterCount = 1
+		decision.NextDecisionAt = growAt
 	}
 	// A dial is superseded once one that started a StallTimeout later has ended. If hung dials still
 	// counted as running, the pool would regrow by only one connection per stall after an outage.
-	supersededCount := sort.Search(len(s.running), func(i int) bool { return s.running[i].startedAt.Add(s.StallTimeout()) > s.latestEndedStart })
-	neededCount := min(max(input.RefillCount, waiterCount), s.maxConcurrentDials(input, now)) - (len(s.running) - supersededCount)
+	supersededCount := sort.Search(len(s.running), func(i int) bool {
+		return s.running[i].startedAt.Add(s.StallTimeout()) > s.latestEndedStart
+	})
+	targetCount := min(max(input.RefillCount, waiterCount), s.maxConcurrentDials(input, now))
+	neededCount := targetCount - (len(s.running) - supersededCount)
 	stallAt := s.nextStallAt(input)
 	if now >= stallAt {
 		neededCount = max(neededCount, 1)
@@ -174,14 +182,21 @@ func (s *Scheduler[T]) ScheduleDials(input Input, now clock.Instant) Decision[T]
 		return decision
 	}
 	// Every slot is occupied. Take that of a superseded dial, or else that of the newest stalled one.
-	if index := slices.IndexFunc(s.running[:supersededCount], func(d dial[T]) bool { return !d.isAbandoned }); index >= 0 {
-		if d := s.running[index]; now < d.startedAt.Add(2*minStallTimeout) {
-			decision.NextDecisionAt = min(decision.NextDecisionAt, d.startedAt.Add(2*minStallTimeout))
-		} else {
-			decision.StartCount, decision.Abandon, decision.Cancel = 1, d.value, d.value
+	for _, d := range s.running[:supersededCount] {
+		if d.isAbandoned {
+			continue
 		}
-	} else if newest := s.FindNewestWithSlot(); now >= stallAt && newest != *new(T) {
-		decision.StartCount, decision.Abandon, decision.Cancel = 1, newest, s.findDialToCancel()
+		if cancelAt := d.startedAt.Add(2 * minStallTimeout); now < cancelAt {
+			decision.NextDecisionAt = min(decision.NextDecisionAt, cancelAt)
+		} else {
+			decision.StartCount = 1
+			decision.Abandon, decision.Cancel = d.value, d.value
+		}
+		return decision
+	}
+	if newest := s.FindNewestWithSlot(); now >= stallAt && newest != *new(T) {
+		decision.StartCount = 1
+		decision.Abandon, decision.Cancel = newest, s.findDialToCancel()
 	}
 	return decision
 }
@@ -192,7 +207,8 @@ func (s *Scheduler[T]) findDialToCancel() (value T) {
 	abandonedCount := 0
 	for index, d := range slices.Backward(s.running) {
 		if d.isAbandoned {
-			if abandonedCount++; index > 0 {
+			abandonedCount++
+			if index > 0 {
 				value = d.value
 			}
 		}
@@ -214,7 +230,8 @@ func (s *Scheduler[T]) nextStallAt(input Input) clock.Instant {
 		timeout = max(timeout, 2*minStallTimeout)
 	}
 	if s.hasLockoutRisk { // Oracle delays each refusal longer than the last, so any running dial may become one.
-		if timeout = max(timeout, time.Duration(s.refusalCount+1)*time.Second); s.refusalCount+len(s.running) > maxLoginRetries {
+		timeout = max(timeout, time.Duration(s.refusalCount+1)*time.Second)
+		if s.refusalCount+len(s.running) > maxLoginRetries {
 			timeout = lockoutBackoff
 		}
 	}
@@ -227,14 +244,16 @@ func (s *Scheduler[T]) maxConcurrentDials(input Input, now clock.Instant) int {
 	// The password may have changed, unless a full batch of logins has just succeeded.
 	batchStart := s.successTimes[maxLoginRetries-1]
 	isPasswordVerified := batchStart > now.Add(-s.StallTimeout())
+	isVerifiedForWaiters := isPasswordVerified && input.WaiterCount > 0 && batchStart > input.WaitingSince
+	hasNewDeadConn := s.deadConnCount != input.DeadConnCount && !isFirstDial
 	switch {
-	case s.failureCount > 0 || s.hookFailureCount > 0 || s.deadConnCount != input.DeadConnCount && !isFirstDial:
+	case s.failureCount > 0, s.hookFailureCount > 0, hasNewDeadConn:
 		return 1 // The server may be down.
 	case isFirstDial && input.SupportsConcurrentFirstDials && !input.CanLockAccount:
 		return max(1, input.WaiterCount)
 	case isFirstDial:
 		return 1
-	case input.CanLockAccount && (!isPasswordVerified || input.WaiterCount <= 0 || batchStart <= input.WaitingSince):
+	case input.CanLockAccount && !isVerifiedForWaiters:
 		return maxLoginRetries
 	case !isPasswordVerified:
 		return max(maxLoginRetries, input.WaiterCount)

@@ -72,7 +72,8 @@ func newScheduler(events ...event) *scheduler {
 func TestScheduleDialsReturnsExpectedDecision(t *testing.T) {
 	const now = 10 * second
 	withWaiters := func(count int, changes ...func(*Input)) Input {
-		input := Input{FreeSlots: 10, CanAbandon: true, WaiterCount: count, WaitingSince: now - dialDuration, HasWaiters: count > 0}
+		input := Input{FreeSlots: 10, CanAbandon: true, WaiterCount: count, WaitingSince: now - dialDuration,
+			HasWaiters: count > 0}
 		for _, change := range changes {
 			change(&input)
 		}
@@ -95,39 +96,78 @@ func TestScheduleDialsReturnsExpectedDecision(t *testing.T) {
 		input     Input
 		expected  decision // a NextDecisionAt of 0 means MaxInstant
 	}{
-		"no demand":                       {newScheduler(oneSuccess), withWaiters(0), decision{}},
-		"refill":                          {newScheduler(oneSuccess), Input{FreeSlots: 10, RefillCount: 3}, decision{StartCount: 3}},
-		"refill with unverified password": {newScheduler(oneSuccess), Input{FreeSlots: 10, RefillCount: 9}, decision{StartCount: 5}},
-		"refill with verified password":   {newScheduler(recentBatch), Input{FreeSlots: 10, RefillCount: 9}, decision{StartCount: 9}},
-		"one dial per waiter":             {newScheduler(oneSuccess), withWaiters(7), decision{StartCount: 7}},
-		"limited by free slots":           {newScheduler(oneSuccess), withWaiters(70), decision{StartCount: 10}},
-		"less the running dials":          {newScheduler(oneSuccess, startDials(now)), withWaiters(7), decision{StartCount: 6, NextDecisionAt: now + second}},
-		"new burst":                       {newScheduler(oneSuccess), withWaiters(7, justEnqueued), decision{StartCount: 1, NextDecisionAt: now + dialDuration/4}},
-		"new urgent burst":                {newScheduler(oneSuccess), withWaiters(7, justEnqueued, urgent), decision{StartCount: 7}},
-		"first dial":                      {newScheduler(), withWaiters(7), decision{StartCount: 1}},
-		"concurrent first dials":          {newScheduler(), withWaiters(7, concurrentFirst), decision{StartCount: 7}},
-		"after a dead connection":         {newScheduler(oneSuccess), withWaiters(7, afterDeadConn), decision{StartCount: 1}},
-		"after a failure":                 {newScheduler(oneSuccess, failDials(1, 1, OtherFailure, 2*second)), withWaiters(7), decision{StartCount: 1}},
-		"during backoff":                  {newScheduler(failDials(1, 1, OtherFailure, now)), withWaiters(7), decision{NextDecisionAt: now + 25*ms}},
-		"lockout, unverified password":    {newScheduler(oneSuccess), withWaiters(9, canLock), decision{StartCount: 5}},
-		"lockout, verified password":      {newScheduler(recentBatch), withWaiters(9, canLock), decision{StartCount: 9}},
-		"stalled dial":                    {newScheduler(startDials(now - second)), withWaiters(1), decision{StartCount: 1}},
-		"second stall takes longer":       {newScheduler(startDials(now-2*second, now-second)), withWaiters(1), decision{NextDecisionAt: now + second}},
-		"embedded dial never stalls":      {newScheduler(startDials(now - second)), withWaiters(1, embedded), decision{}},
+		"no demand": {newScheduler(oneSuccess), withWaiters(0), decision{}},
+		"refill": {
+			newScheduler(oneSuccess), Input{FreeSlots: 10, RefillCount: 3}, decision{StartCount: 3},
+		},
+		"refill with unverified password": {
+			newScheduler(oneSuccess), Input{FreeSlots: 10, RefillCount: 9}, decision{StartCount: 5},
+		},
+		"refill with verified password": {
+			newScheduler(recentBatch), Input{FreeSlots: 10, RefillCount: 9}, decision{StartCount: 9},
+		},
+		"one dial per waiter":   {newScheduler(oneSuccess), withWaiters(7), decision{StartCount: 7}},
+		"limited by free slots": {newScheduler(oneSuccess), withWaiters(70), decision{StartCount: 10}},
+		"less the running dials": {
+			newScheduler(oneSuccess, startDials(now)), withWaiters(7),
+			decision{StartCount: 6, NextDecisionAt: now + second},
+		},
+		"new burst": {
+			newScheduler(oneSuccess), withWaiters(7, justEnqueued),
+			decision{StartCount: 1, NextDecisionAt: now + dialDuration/4},
+		},
+		"new urgent burst": {
+			newScheduler(oneSuccess), withWaiters(7, justEnqueued, urgent), decision{StartCount: 7},
+		},
+		"first dial":             {newScheduler(), withWaiters(7), decision{StartCount: 1}},
+		"concurrent first dials": {newScheduler(), withWaiters(7, concurrentFirst), decision{StartCount: 7}},
+		"after a dead connection": {
+			newScheduler(oneSuccess), withWaiters(7, afterDeadConn), decision{StartCount: 1},
+		},
+		"after a failure": {
+			newScheduler(oneSuccess, failDials(1, 1, OtherFailure, 2*second)), withWaiters(7), decision{StartCount: 1},
+		},
+		"during backoff": {
+			newScheduler(failDials(1, 1, OtherFailure, now)), withWaiters(7), decision{NextDecisionAt: now + 25*ms},
+		},
+		"lockout, unverified password": {newScheduler(oneSuccess), withWaiters(9, canLock), decision{StartCount: 5}},
+		"lockout, verified password": {
+			newScheduler(recentBatch), withWaiters(9, canLock), decision{StartCount: 9},
+		},
+		"stalled dial": {
+			newScheduler(startDials(now - second)), withWaiters(1), decision{StartCount: 1},
+		},
+		"second stall takes longer": {
+			newScheduler(startDials(now-2*second, now-second)), withWaiters(1), decision{NextDecisionAt: now + second},
+		},
+		"embedded dial never stalls": {
+			newScheduler(startDials(now - second)), withWaiters(1, embedded), decision{},
+		},
 		"stall after a refusal takes longer": {
-			newScheduler(failDials(1, 1, RefusedLoginWithLockout, second), startDials(9*second)), withWaiters(1), decision{NextDecisionAt: now + second},
+			newScheduler(failDials(1, 1, RefusedLoginWithLockout, second), startDials(9*second)), withWaiters(1),
+			decision{NextDecisionAt: now + second},
 		},
 		"stall of the sixth login": {
-			newScheduler(failDials(1, 5, RefusedLoginWithLockout, second), startDials(2*second)), withWaiters(1), decision{NextDecisionAt: 62 * second},
+			newScheduler(failDials(1, 5, RefusedLoginWithLockout, second), startDials(2*second)), withWaiters(1),
+			decision{NextDecisionAt: 62 * second},
 		},
-		"stall at a full pool takes longer": {newScheduler(startDials(now - second)), withWaiters(1, noFreeSlot), decision{NextDecisionAt: now + second}},
-		"stall at a full pool abandons":     {newScheduler(startDials(now - 2*second)), withWaiters(1, noFreeSlot), decision{StartCount: 1, Abandon: 1}},
-		"the newest is abandoned":           {newScheduler(startDials(second, 3*second)), withWaiters(1, noFreeSlot), decision{StartCount: 1, Abandon: 2}},
+		"stall at a full pool takes longer": {
+			newScheduler(startDials(now - second)), withWaiters(1, noFreeSlot), decision{NextDecisionAt: now + second},
+		},
+		"stall at a full pool abandons": {
+			newScheduler(startDials(now - 2*second)), withWaiters(1, noFreeSlot), decision{StartCount: 1, Abandon: 1},
+		},
+		"the newest is abandoned": {
+			newScheduler(startDials(second, 3*second)), withWaiters(1, noFreeSlot), decision{StartCount: 1, Abandon: 2},
+		},
 		"too many abandoned cancels the second oldest": {
-			newScheduler(startDials(second, 3*second, 5*second, 7*second), func(s *scheduler) { s.MarkAbandoned(1); s.MarkAbandoned(2); s.MarkAbandoned(3) }),
+			newScheduler(startDials(second, 3*second, 5*second, 7*second),
+				func(s *scheduler) { s.MarkAbandoned(1); s.MarkAbandoned(2); s.MarkAbandoned(3) }),
 			withWaiters(1, noFreeSlot), decision{StartCount: 1, Abandon: 4, Cancel: 2},
 		},
-		"abandonment limit reached": {newScheduler(startDials(second)), withWaiters(1, noFreeSlot, cannotAbandon), decision{}},
+		"abandonment limit reached": {
+			newScheduler(startDials(second)), withWaiters(1, noFreeSlot, cannotAbandon), decision{},
+		},
 		"superseded dial is cancelled": {
 			newScheduler(startDials(second), completeDials(now)), withWaiters(1, noFreeSlot),
 			decision{StartCount: 1, Abandon: 1, Cancel: 1, NextDecisionAt: now + 2*second},

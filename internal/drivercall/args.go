@@ -62,7 +62,9 @@ func resolveValuer(value driver.Value) (driver.Value, error) {
 		return value, nil
 	}
 	// A nil pointer is NULL if Value has a value receiver, since the call would panic.
-	if v := reflect.ValueOf(value); v.Kind() == reflect.Pointer && v.IsNil() && v.Type().Elem().Implements(reflect.TypeFor[driver.Valuer]()) {
+	v := reflect.ValueOf(value)
+	isNilPointer := v.Kind() == reflect.Pointer && v.IsNil()
+	if isNilPointer && v.Type().Elem().Implements(reflect.TypeFor[driver.Valuer]()) {
 		return nil, nil
 	}
 	value, err := valuer.Value()

@@ -46,7 +46,9 @@ func Exec(ctx context.Context, conn driver.Conn, query string, args []driver.Nam
 	case driver.ExecerContext:
 		return conn.ExecContext(ctx, query, args)
 	case driver.Execer:
-		return callWithValues(ctx, args, func(values []driver.Value) (driver.Result, error) { return conn.Exec(query, values) })
+		return callWithValues(ctx, args, func(values []driver.Value) (driver.Result, error) {
+			return conn.Exec(query, values)
+		})
 	}
 	return nil, driver.ErrSkip
 }
@@ -57,7 +59,9 @@ func Query(ctx context.Context, conn driver.Conn, query string, args []driver.Na
 	case driver.QueryerContext:
 		return conn.QueryContext(ctx, query, args)
 	case driver.Queryer:
-		return callWithValues(ctx, args, func(values []driver.Value) (driver.Rows, error) { return conn.Query(query, values) })
+		return callWithValues(ctx, args, func(values []driver.Value) (driver.Rows, error) {
+			return conn.Query(query, values)
+		})
 	}
 	return nil, driver.ErrSkip
 }
@@ -111,7 +115,9 @@ func Begin(ctx context.Context, conn driver.Conn, opts driver.TxOptions) (driver
 }
 
 // callWithValues calls a deprecated method, which takes no context or named argument.
-func callWithValues[T any](ctx context.Context, args []driver.NamedValue, call func([]driver.Value) (T, error)) (zero T, _ error) {
+func callWithValues[T any](
+	ctx context.Context, args []driver.NamedValue, call func([]driver.Value) (T, error),
+) (zero T, _ error) {
 	values := make([]driver.Value, 0, len(args))
 	for _, arg := range args {
 		if arg.Name != "" {

@@ -20,7 +20,8 @@ func Read[T any](name string, parse func(string) (T, error)) (value T, ok bool, 
 	if text == "" {
 		return value, false, nil
 	}
-	if value, err = parse(text); err != nil {
+	value, err = parse(text)
+	if err != nil {
 		value, err = parse(strings.ToLower(text))
 	}
 	if err != nil {

@@ -52,7 +52,8 @@ var durationSyntax = regexp.MustCompile(`^[+-]? *(0|((\d+\.?\d*|\.\d+) *(ns|us|�
 func FuzzRead(f *testing.F) {
 	for _, seed := range []string{
 		"", " ", "0", "1", "-1", "+7", "007", "1_000", "0x10", "1e3", "1.5", "99999999999999999999",
-		"30s", "1h 30m", "5 MS", "1 5m", "1 .5m", "1. 5m", "5 m s", "1µs", "9999999h", "Off", "TRUE", "no", "Orders DB", "\xff",
+		"30s", "1h 30m", "5 MS", "1 5m", "1 .5m", "1. 5m", "5 m s", "1µs", "9999999h", "Off", "TRUE", "no", "Orders DB",
+		"\xff",
 	} {
 		f.Add(seed)
 	}

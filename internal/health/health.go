@@ -52,7 +52,8 @@ func (m *Monitor[T]) Add(check *Check[T], value T) {
 
 // Remove records the end of a check.
 func (m *Monitor[T]) Remove(check *Check[T]) {
-	if m.running.Remove(&check.element); check.isSlow {
+	m.running.Remove(&check.element)
+	if check.isSlow {
 		m.slowCount--
 	}
 }
@@ -90,15 +91,19 @@ func (m *Monitor[T]) RecordDial(now clock.Instant) { m.lastDialAt = now }
 // RecordRoundTrip records a response from the server. It reports whether that rules out a stall as
 // the cause of an earlier timeout, so that the idle connections need a recheck.
 func (m *Monitor[T]) RecordRoundTrip(now clock.Instant) (needsRecheck bool) {
-	needsRecheck, m.timeoutCount, m.lastRoundTripAt = m.timeoutCount > 0, 0, now
+	needsRecheck = m.timeoutCount > 0
+	m.timeoutCount = 0
+	m.lastRoundTripAt = now
 	return needsRecheck
 }
 
 // RecordTimeout records the timeout of a check. It reports whether the server responded on another
 // connection while the check was slow, so that the idle connections need a recheck.
 func (m *Monitor[T]) RecordTimeout(startedAt clock.Instant) (needsRecheck bool) {
-	m.timeoutCount, m.lastTimedOutStart = m.timeoutCount+1, startedAt
-	if needsRecheck = m.lastRoundTripAt >= startedAt.Add(SlowCheckThreshold); needsRecheck {
+	m.timeoutCount++
+	m.lastTimedOutStart = startedAt
+	needsRecheck = m.lastRoundTripAt >= startedAt.Add(SlowCheckThreshold)
+	if needsRecheck {
 		m.timeoutCount = 0
 	}
 	return needsRecheck

@@ -27,12 +27,16 @@ func TestMaxConcurrentChecksDependsOnSlowChecksAndTimeouts(t *testing.T) {
 		isSuspect                       bool
 		expected, expectedAfterDeadConn int
 	}{
-		"no check":                 {func(*Monitor[int]) {}, false, 3, checkFanOut},
-		"two slow checks":          {func(m *Monitor[int]) { addSlowCheck(m); addSlowCheck(m) }, true, 4, 4},
-		"slow check has ended":     {func(m *Monitor[int]) { m.Remove(addSlowCheck(m)) }, false, 3, checkFanOut},
-		"timeout":                  {func(m *Monitor[int]) { m.RecordTimeout(second) }, true, 3, 3},
-		"dial after timeout":       {func(m *Monitor[int]) { m.RecordTimeout(second); m.RecordDial(9 * second) }, true, 6, 6},
-		"round trip after timeout": {func(m *Monitor[int]) { m.RecordTimeout(second); m.RecordRoundTrip(9 * second) }, false, 3, checkFanOut},
+		"no check":             {func(*Monitor[int]) {}, false, 3, checkFanOut},
+		"two slow checks":      {func(m *Monitor[int]) { addSlowCheck(m); addSlowCheck(m) }, true, 4, 4},
+		"slow check has ended": {func(m *Monitor[int]) { m.Remove(addSlowCheck(m)) }, false, 3, checkFanOut},
+		"timeout":              {func(m *Monitor[int]) { m.RecordTimeout(second) }, true, 3, 3},
+		"dial after timeout": {
+			func(m *Monitor[int]) { m.RecordTimeout(second); m.RecordDial(9 * second) }, true, 6, 6,
+		},
+		"round trip after timeout": {
+			func(m *Monitor[int]) { m.RecordTimeout(second); m.RecordRoundTrip(9 * second) }, false, 3, checkFanOut,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var m Monitor[int]

@@ -37,8 +37,10 @@ func (l *List[T]) Back() (value T) {
 
 // PushBack adds a value at the end.
 func (l *List[T]) PushBack(element *Element[T]) {
-	if l.length++; l.length == 1 {
-		l.front, element.prev, element.next = element, element, element
+	l.length++
+	if l.length == 1 {
+		l.front = element
+		element.prev, element.next = element, element
 		return
 	}
 	element.prev, element.next = l.front.prev, l.front
@@ -54,7 +56,8 @@ func (l *List[T]) PushFront(element *Element[T]) {
 // Remove removes an element that is in the list.
 func (l *List[T]) Remove(element *Element[T]) {
 	element.prev.next, element.next.prev = element.next, element.prev
-	if l.length--; l.length == 0 {
+	l.length--
+	if l.length == 0 {
 		l.front = nil
 	} else if l.front == element {
 		l.front = element.next

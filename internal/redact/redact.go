@@ -23,7 +23,8 @@ var passwordPatterns = []*regexp.Regexp{
 
 var (
 	// parseErrorPrefix captures the phrase after which a parser quotes all or part of a DSN.
-	parseErrorPrefix = regexp.MustCompile("(parse|parsing parameters|missing \"=\" after|addr for network|invalid dbname) [\"'`]")
+	parseErrorPrefix = regexp.MustCompile(
+		"(parse|parsing parameters|missing \"=\" after|addr for network|invalid dbname) [\"'`]")
 	// dsnBeforeParseError matches the copy of the DSN that godror puts before the parser's error.
 	dsnBeforeParseError = regexp.MustCompile("(?s)(://|[\"'`]).*: ")
 	// quotedDSN matches a DSN with an unambiguous closing quote, and captures the reason after it.
@@ -48,7 +49,8 @@ func maskParserInput(message string) string {
 	before, prefix, after := message[:match[2]], message[match[2]:match[3]], message[match[3]:]
 	output := dsnBeforeParseError.ReplaceAllString(before, "${1}"+mask+": ") + prefix
 	if reason := quotedDSN.FindStringSubmatch(after); reason != nil {
-		output, after = output+" "+quotedMask, reason[1]+reason[2]
+		output += " " + quotedMask
+		after = reason[1] + reason[2]
 	}
 	return output + firstToLastQuote.ReplaceAllString(after, quotedMask)
 }

@@ -70,7 +70,8 @@ func formatDriverErrors(password string) []string {
 		fmt.Sprintf("%v", urlErr),
 		fmt.Sprintf("cannot reach %s: no route", dsn),
 		fmt.Sprintf("parsing parameters %q: logfmt syntax error at pos 22 on line 1: unexpected '\"'", keywordDSN),
-		fmt.Sprintf("cannot parse `%s`: failed to parse as keyword/value (missing \"=\" after \"%s\")", keywordDSN, password),
+		fmt.Sprintf("cannot parse `%s`: failed to parse as keyword/value (missing \"=\" after \"%s\")", keywordDSN,
+			password),
 		fmt.Sprintf("missing \"=\" after %q in connection info string", password),
 		fmt.Sprintf("default addr for network 'scott:%s' unknown", password),
 		fmt.Sprintf("bad DSN %s: no route", keywordDSN),
@@ -82,7 +83,8 @@ func formatDriverErrors(password string) []string {
 }
 
 func FuzzText(f *testing.F) {
-	for _, seed := range []string{"", `"`, `\"`, `" "`, "'", "`", "`: ", ": ", " ", "\n", "@", "/", "//", "#", "?", "%", "}", "=", "\xff", "password=", "://a:"} {
+	for _, seed := range []string{"", `"`, `\"`, `" "`, "'", "`", "`: ", ": ", " ", "\n", "@", "/", "//", "#", "?", "%",
+		"}", "=", "\xff", "password=", "://a:"} {
 		f.Add(seed, "")
 		f.Add("", seed)
 		f.Add(seed, seed)

@@ -55,14 +55,20 @@ type Tracker struct {
 
 	lastRefusedAt, lastReplacedAt clock.Instant // the last refused write, and the last replacement for one
 	maxRefusingID                 uint64        // highest ID that has refused a write
-	badConn                       Borrow        // newest ID and Seq at the first of a series of ErrBadConn; At is of the last
+	// badConn has the pool's newest ID and Seq at the first ErrBadConn of a series, and the time of the last.
+	badConn Borrow
 }
 
 // NewTracker returns a Tracker. A random jitterPhase in [0, 1) keeps processes that start together
 // from retiring their connections together.
 func NewTracker(jitterPhase float64) Tracker {
-	const never = clock.MinInstant
-	return Tracker{jitterPhase: jitterPhase, lastRefreshAt: never, lastRefusedAt: never, lastReplacedAt: never, badConn: Borrow{At: never}}
+	return Tracker{
+		jitterPhase:    jitterPhase,
+		lastRefreshAt:  clock.MinInstant,
+		lastRefusedAt:  clock.MinInstant,
+		lastReplacedAt: clock.MinInstant,
+		badConn:        Borrow{At: clock.MinInstant},
+	}
 }
 
 // NewLifetime schedules a retirement in the last quarter of maxLifetime, which is unlimited if 0. Steps of
@@ -74,12 +80,14 @@ func (t *Tracker) NewLifetime(maxLifetime, avgDialDuration time.Duration, now cl
 	}
 	_, t.jitterPhase = math.Modf(t.jitterPhase + math.Phi)
 	retireAt := expiresAt.Add(-time.Duration(t.jitterPhase * float64(quarter)))
-	return Lifetime{retireAt.Add(-min(quarter, 2*avgDialDuration+quarter/25)), retireAt, expiresAt}
+	replaceAt := retireAt.Add(-min(quarter, 2*avgDialDuration+quarter/25))
+	return Lifetime{ReplaceAt: replaceAt, RetireAt: retireAt, ExpiresAt: expiresAt}
 }
 
 // Retire retires the IDs up to maxID, and reports whether that includes any new one.
 func (t *Tracker) Retire(maxID uint64) (isNew bool) {
-	isNew, t.maxRetiredID = maxID > t.maxRetiredID, max(maxID, t.maxRetiredID)
+	isNew = maxID > t.maxRetiredID
+	t.maxRetiredID = max(maxID, t.maxRetiredID)
 	return isNew
 }
 
@@ -91,12 +99,16 @@ func (t *Tracker) IsInGradualRefresh(id uint64) bool { return id <= t.maxGradual
 
 // RecordRefresh records a Refresh of the IDs up to maxID. It is repeated if it follows another within
 // window. It is gradual if it has been repeated for a second, and a waiter has failed within window.
-func (t *Tracker) RecordRefresh(maxID uint64, window time.Duration, lastWaiterFailedAt, now clock.Instant) (isRepeated, isGradual bool) {
-	isRepeated, t.lastRefreshAt = now < t.lastRefreshAt.Add(window), now
+func (t *Tracker) RecordRefresh(
+	maxID uint64, window time.Duration, lastWaiterFailedAt, now clock.Instant,
+) (isRepeated, isGradual bool) {
+	isRepeated = now < t.lastRefreshAt.Add(window)
+	t.lastRefreshAt = now
 	if !isRepeated {
 		t.refreshingSince = now
 	}
-	if isGradual = now >= t.refreshingSince.Add(time.Second) && now < lastWaiterFailedAt.Add(window); isGradual {
+	isGradual = now >= t.refreshingSince.Add(time.Second) && now < lastWaiterFailedAt.Add(window)
+	if isGradual {
 		t.maxGradualID = maxID
 	}
 	return isRepeated, isGradual
@@ -119,11 +131,13 @@ const (
 // new connections refuse too, the pool may be meant for a replica, so they are replaced one at a time.
 func (t *Tracker) RecordRefusedWrite(id uint64, now clock.Instant) Action {
 	isFirst := now >= t.lastRefusedAt.Add(failoverWindow)
-	t.lastRefusedAt, t.maxRefusingID = now, max(t.maxRefusingID, id)
+	t.lastRefusedAt = now
+	t.maxRefusingID = max(t.maxRefusingID, id)
 	if now < t.lastReplacedAt.Add(readOnlyInterval) {
 		return ReplaceNone
 	}
-	if t.lastReplacedAt = now; isFirst {
+	t.lastReplacedAt = now
+	if isFirst {
 		return ReplaceAll
 	}
 	return ReplaceOne
@@ -149,9 +163,13 @@ func (t *Tracker) RecordWrite(id uint64, now clock.Instant) (maxID uint64) {
 // on a new connection, and MySQL's rejectReadOnly relies on that. So a second ErrBadConn, from an old
 // connection that passed its check after the first, retires all old connections.
 func (t *Tracker) RecordBadConn(failed, latest Borrow) (maxID uint64) {
-	if failed.At > t.badConn.At.Add(badConnWindow) || failed.ConnID > t.badConn.ConnID {
+	isNewSeries := failed.At > t.badConn.At.Add(badConnWindow) || failed.ConnID > t.badConn.ConnID
+	if isNewSeries {
 		t.badConn = latest
-	} else if t.badConn.At = latest.At; failed.Seq > t.badConn.Seq {
+		return 0
+	}
+	t.badConn.At = latest.At
+	if failed.Seq > t.badConn.Seq {
 		return t.badConn.ConnID
 	}
 	return 0

@@ -47,7 +47,8 @@ func TestPostponeNeverExceedsExpiresAt(t *testing.T) {
 
 func TestRetireNeverLowersTheMaxRetiredID(t *testing.T) {
 	tracker := NewTracker(0)
-	assert.Equal(t, []bool{false, true, false, false}, []bool{tracker.Retire(0), tracker.Retire(5), tracker.Retire(5), tracker.Retire(3)})
+	assert.Equal(t, []bool{false, true, false, false},
+		[]bool{tracker.Retire(0), tracker.Retire(5), tracker.Retire(5), tracker.Retire(3)})
 	assert.Equal(t, []bool{true, false}, []bool{tracker.IsRetired(5), tracker.IsRetired(6)})
 }
 
@@ -69,7 +70,8 @@ func TestRecordRefreshIsGradualOnlyIfRepeatedWhileWaitersFail(t *testing.T) {
 			for _, now := range c.refreshTimes {
 				isRepeated, isGradual = tracker.RecordRefresh(7, time.Second, c.lastWaiterFailedAt, now)
 			}
-			assert.Equal(t, []bool{c.isRepeated, c.isGradual, c.isGradual}, []bool{isRepeated, isGradual, tracker.IsInGradualRefresh(7)})
+			assert.Equal(t, []bool{c.isRepeated, c.isGradual, c.isGradual},
+				[]bool{isRepeated, isGradual, tracker.IsInGradualRefresh(7)})
 			assert.False(t, tracker.IsInGradualRefresh(8))
 		})
 	}
@@ -81,7 +83,8 @@ func TestRecordRefusedWriteReplacesAllOnceThenOnePerSecond(t *testing.T) {
 		now      clock.Instant
 		expected Action
 	}{
-		{0, ReplaceAll}, {999 * ms, ReplaceNone}, {second, ReplaceOne}, {30 * second, ReplaceOne}, {60 * second, ReplaceAll},
+		{0, ReplaceAll}, {999 * ms, ReplaceNone}, {second, ReplaceOne}, {30 * second, ReplaceOne},
+		{60 * second, ReplaceAll},
 	} {
 		assert.Equal(t, step.expected, tracker.RecordRefusedWrite(1, step.now), "at %v", step.now.Sub(0))
 	}
@@ -118,7 +121,8 @@ func TestRecordBadConnRetiresOldConnsOnlyForAFailedRetry(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			tracker := NewTracker(0)
 			require.Zero(t, tracker.RecordBadConn(Borrow{ConnID: 1, Seq: 100}, Borrow{ConnID: 10, Seq: 100}))
-			assert.Equal(t, c.expectedMaxID, tracker.RecordBadConn(c.second, Borrow{ConnID: 11, Seq: 101, At: c.second.At}))
+			assert.Equal(t, c.expectedMaxID,
+				tracker.RecordBadConn(c.second, Borrow{ConnID: 11, Seq: 101, At: c.second.At}))
 		})
 	}
 }

@@ -69,16 +69,19 @@ func (l *priorityLevel[T]) push(e *Entry[T]) {
 	case e.Deadline == clock.MaxInstant:
 		e.classIndex = noDeadlineClass
 	case e.request.grantCount > loopGrantThreshold:
-		e.classIndex, e.request.startedAt = loopClass, e.EnqueuedAt
+		e.classIndex = loopClass
+		e.request.startedAt = e.EnqueuedAt
 	default:
 		e.classIndex = max(firstTimedClass, bits.Len64(uint64(e.requestTimeout())))
 	}
 	c := &l.classes[e.classIndex]
 	if c.len() == 0 {
-		c.virtualTime, c.minTimeout = max(c.virtualTime, l.virtualTime), e.requestTimeout()
+		c.virtualTime = max(c.virtualTime, l.virtualTime)
+		c.minTimeout = e.requestTimeout()
 	}
 	c.minTimeout = min(c.minTimeout, e.requestTimeout())
-	if e.classList = &c.pending; e.request.grantCount > 0 {
+	e.classList = &c.pending
+	if e.request.grantCount > 0 {
 		e.classList = &c.inProgress
 	}
 	e.levelElement.Value, e.classElement.Value = e, e
@@ -134,7 +137,8 @@ func (l *priorityLevel[T]) next(now clock.Instant) *Entry[T] {
 	}
 	var best *Entry[T]
 	for c := range l.nonEmptyClasses() {
-		if e := c.next(now); best == nil || l.hasPriority(e, best, now) {
+		e := c.next(now)
+		if best == nil || l.hasPriority(e, best, now) {
 			best = e
 		}
 	}
@@ -160,11 +164,17 @@ func (l *priorityLevel[T]) addCost(c *deadlineClass[T], amount time.Duration) {
 func (l *priorityLevel[T]) recordGrant(e *Entry[T], now clock.Instant) Grant {
 	c := &l.classes[e.classIndex]
 	grant := Grant{
-		isSet: true, isBackground: e.Background, classIndex: e.classIndex, estimatedUseTime: cmp.Or(c.avgUseTime, initialUseTime),
-		queryNumber: e.request.grantCount + 1, grantedAt: now, deadline: e.Deadline,
+		isSet:            true,
+		isBackground:     e.Background,
+		classIndex:       e.classIndex,
+		queryNumber:      e.request.grantCount + 1,
+		estimatedUseTime: cmp.Or(c.avgUseTime, initialUseTime),
+		grantedAt:        now,
+		deadline:         e.Deadline,
 	}
 	if l.isDeadlineAtRisk(now) {
-		if grant.weight = lowPriorityWeight; c.isDeadlineAtRisk(now, now) {
+		grant.weight = lowPriorityWeight
+		if c.isDeadlineAtRisk(now, now) {
 			grant.weight = 1
 		}
 		l.virtualTime = max(l.virtualTime, c.virtualTime)

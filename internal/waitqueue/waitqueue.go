@@ -72,7 +72,8 @@ func (q *Queue[T]) Oldest() *Entry[T] {
 
 // Push adds a waiter. A retry, whose connection was found unusable, goes to the front.
 func (q *Queue[T]) Push(e *Entry[T], isRetry bool) {
-	e.isRetry, e.request = isRetry, q.requests.find(e.Deadline, e.EnqueuedAt)
+	e.isRetry = isRetry
+	e.request = q.requests.find(e.Deadline, e.EnqueuedAt)
 	q.getLevel(e.Background).push(e)
 }
 
@@ -95,7 +96,8 @@ func (q *Queue[T]) Next(freeBackgroundSlots int, now clock.Instant) *Entry[T] {
 func (q *Queue[T]) RecordGrant(e *Entry[T], now clock.Instant) Grant {
 	e.isGranted = true
 	q.requests.recordGrant(e.Deadline, e.request)
-	if q.grantsSinceBackground++; e.Background {
+	q.grantsSinceBackground++
+	if e.Background {
 		q.grantsSinceBackground = 0
 	}
 	return q.getLevel(e.Background).recordGrant(e, now)

@@ -20,7 +20,8 @@ func TestQueueMatchesSliceModelUnderRandomOperations(t *testing.T) {
 		expected []*Entry[int]
 	)
 	for now := range clock.Instant(20_000) {
-		e := &Entry[int]{EnqueuedAt: now, Deadline: []clock.Instant{clock.MaxInstant, now + 40, now + 400, now/100*100 + 200}[random.IntN(4)]}
+		e := &Entry[int]{EnqueuedAt: now,
+			Deadline: []clock.Instant{clock.MaxInstant, now + 40, now + 400, now/100*100 + 200}[random.IntN(4)]}
 		switch choice := random.IntN(10); {
 		case choice < 4:
 			q.Push(e, false)
@@ -57,7 +58,8 @@ func grantNext(q *Queue[string], n int, now time.Duration) (granted []string) {
 }
 
 func pushWaiter(q *Queue[string], name string, enqueuedAt, deadline time.Duration) *Entry[string] {
-	e := &Entry[string]{Value: name, EnqueuedAt: clock.Instant(enqueuedAt), Deadline: clock.Instant(deadline), Background: name == "job"}
+	e := &Entry[string]{Value: name, EnqueuedAt: clock.Instant(enqueuedAt), Deadline: clock.Instant(deadline),
+		Background: name == "job"}
 	q.Push(e, false)
 	return e
 }
@@ -102,7 +104,8 @@ func measureShareOfFirstLoad(dial time.Duration, loads ...load) float64 {
 	for now := clock.Instant(time.Second); now.Sub(0) < 2*time.Minute; {
 		for i, l := range loads {
 			for ; enqueuedAt[i] <= now; enqueuedAt[i] = enqueuedAt[i].Add(l.interval) {
-				q.Push(&Entry[int]{Value: i, EnqueuedAt: enqueuedAt[i], Deadline: enqueuedAt[i].DeadlineAfter(l.timeout)}, false)
+				q.Push(&Entry[int]{Value: i, EnqueuedAt: enqueuedAt[i],
+					Deadline: enqueuedAt[i].DeadlineAfter(l.timeout)}, false)
 			}
 		}
 		for e := range q.All() {
@@ -127,10 +130,12 @@ func measureShareOfFirstLoad(dial time.Duration, loads ...load) float64 {
 
 func TestClassesUnderOverloadShareUseTimeByWeight(t *testing.T) {
 	short := load{20 * ms, 2 * time.Second, 25 * ms}
-	assert.InDelta(t, 0.5, measureShareOfFirstLoad(0, short, load{200 * ms, 8 * time.Second, 400 * ms}), 0.05, "both deadlines are at risk")
+	assert.InDelta(t, 0.5, measureShareOfFirstLoad(0, short, load{200 * ms, 8 * time.Second, 400 * ms}), 0.05,
+		"both deadlines are at risk")
 	jobs := load{200 * ms, 0, 400 * ms}
 	assert.InDelta(t, 0.8, measureShareOfFirstLoad(0, short, jobs), 0.05, "one has no deadline")
-	assert.InDelta(t, 0.25, measureShareOfFirstLoad(200*ms, load{20 * ms, 100 * ms, time.Second}, jobs), 0.05, "one times out during its queries")
+	assert.InDelta(t, 0.25, measureShareOfFirstLoad(200*ms, load{20 * ms, 100 * ms, time.Second}, jobs), 0.05,
+		"one times out during its queries")
 }
 
 func TestRequestThatTimesOutInProgressLowersPriorityOfItsClass(t *testing.T) {
