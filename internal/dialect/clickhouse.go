@@ -2,12 +2,20 @@ package dialect
 
 import "regexp"
 
-var clickHouse = &Server{Deployment: Networked, classifyError: newPackageClassifier("/ClickHouse/", classifyClickHouseMessage), classifyMessage: classifyClickHouseMessage}
+var clickHouse = &Server{
+	Deployment:      Networked,
+	classifyError:   newPackageClassifier("/ClickHouse/", classifyClickHouseMessage),
+	classifyMessage: classifyClickHouseMessage,
+}
 
 // In clickhouse-go, Prepare opens the batch that Commit sends. After a skipped
 // Prepare, Commit would send nothing and report success.
 var clickHouseDrivers = []*Dialect{
-	{clickHouse, DriverQuirks{PrepareHasSideEffects: true, ReadsQueryOptionsAtConnect: true, CommitRecovery: NoRecovery}, []string{"clickhouse"}, []string{"/clickhouse-go/"}},
+	{
+		clickHouse,
+		DriverQuirks{PrepareHasSideEffects: true, ReadsQueryOptionsAtConnect: true, CommitRecovery: NoRecovery},
+		[]string{"clickhouse"}, []string{"/clickhouse-go/"},
+	},
 }
 
 var (

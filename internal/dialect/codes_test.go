@@ -30,12 +30,20 @@ func TestClassifyReportsErrorsThatPersistOnLiveSessionAsUnusable(t *testing.T) {
 	}})
 	assertClasses(t, Default, map[Class][]error{
 		Unusable: {
-			godrorErr(1219), godrorErr(25402), network.NewOracleError(16456), network.NewOracleError(2020), network.NewOracleError(4030),
-			&network.OracleError{ErrMsg: "ORA-04061: existing state of package has been invalidated\nORA-06508: could not find program unit"},
+			godrorErr(1219), godrorErr(25402), network.NewOracleError(16456), network.NewOracleError(2020),
+			network.NewOracleError(4030),
+			&network.OracleError{
+				ErrMsg: "ORA-04061: existing state of package has been invalidated\n" +
+					"ORA-06508: could not find program unit",
+			},
 			mssqlErr{976, ""}, mssqlErr{3971, ""},
 		},
 		// ORA-04068 has discarded the invalid package state, so the next call succeeds.
-		Stale: {&network.OracleError{ErrMsg: "ORA-04068: existing state has been discarded\nORA-04061: existing state has been invalidated"}},
+		Stale: {
+			&network.OracleError{
+				ErrMsg: "ORA-04068: existing state has been discarded\nORA-04061: existing state has been invalidated",
+			},
+		},
 	})
 }
 
@@ -60,8 +68,10 @@ func TestClassifyReadsMessageWhenMySQLNumberIsAmbiguous(t *testing.T) {
 	assertClasses(t, LookupByName("mysql"), map[Class][]error{
 		Dead: {errors.New("Error 4031 (HY000): The client was disconnected by the server because of inactivity")},
 		Ordinary: {
-			errors.New("Error 4031 (HY000): Referenced trigger 'audit' for the given action time and event type does not exist"),
-			errors.New("Error 4031 (HY000): Referenced trigger 'The client was disconnected' for the given action time does not exist"),
+			errors.New("Error 4031 (HY000): Referenced trigger 'audit' " +
+				"for the given action time and event type does not exist"),
+			errors.New("Error 4031 (HY000): Referenced trigger 'The client was disconnected' " +
+				"for the given action time does not exist"),
 			errors.New("Error 2013 (45000): raised by SIGNAL"),
 			errors.New("Error 1047 (45000): raised by SIGNAL"),
 			errors.New("update read_only_flags: Error 1290 (HY000): running with the --secure-file-priv option"),
@@ -78,7 +88,10 @@ func TestClassifyReportsErrorsThatPersistOnStatementAsStale(t *testing.T) {
 			newPgError("42804"), newPgError("42846"), newPgError("42883"),
 			network.NewOracleError(932), network.NewOracleError(1410), godrorErr(10632),
 		},
-		Mismatch: {pgError{"XX000", "ERROR", "tuple concurrently updated"}, pgError{"22P02", "ERROR", `invalid input "cache lookup failed for"`}},
+		Mismatch: {
+			pgError{"XX000", "ERROR", "tuple concurrently updated"},
+			pgError{"22P02", "ERROR", `invalid input "cache lookup failed for"`},
+		},
 	})
 }
 
@@ -109,7 +122,9 @@ func TestClassifyDistinguishesPgBouncerErrorsByMessage(t *testing.T) {
 }
 
 func TestClassifyDialReportsDisabledSQLServerAccountAsRefusedLogin(t *testing.T) {
-	for _, err := range []error{mssqlErr{18470, ""}, errors.New("mssql: Login failed for user 'a'. Reason: The account is disabled. (18470)")} {
+	for _, err := range []error{
+		mssqlErr{18470, ""}, errors.New("mssql: Login failed for user 'a'. Reason: The account is disabled. (18470)"),
+	} {
 		class, locksAccounts := Default.ClassifyDial(err)
 		assert.Equal(t, LoginRefused, class)
 		assert.True(t, locksAccounts)
@@ -117,7 +132,14 @@ func TestClassifyDialReportsDisabledSQLServerAccountAsRefusedLogin(t *testing.T)
 }
 
 func TestGodrorResetsServerSessionOnlyInOldVersions(t *testing.T) {
-	for version, expected := range map[string]bool{"v0.9.1": true, "v0.49.3": true, "v0.50.0": true, "v0.51.0": false, "v0.100.0": false, "v1.0.0": false} {
+	for version, expected := range map[string]bool{
+		"v0.9.1":   true,
+		"v0.49.3":  true,
+		"v0.50.0":  true,
+		"v0.51.0":  false,
+		"v0.100.0": false,
+		"v1.0.0":   false,
+	} {
 		build := &debug.BuildInfo{Deps: []*debug.Module{{Path: "github.com/godror/godror", Version: version}}}
 		assert.Equal(t, expected, hasOldGodror(build, true), version)
 	}
@@ -127,7 +149,8 @@ func TestGodrorResetsServerSessionOnlyInOldVersions(t *testing.T) {
 
 func TestIsLOBColumnMatchesGoOraTypeNames(t *testing.T) {
 	for columnType, expected := range map[go_ora.TNSType]bool{
-		go_ora.OCIClobLocator: true, go_ora.OCIBlobLocator: true, go_ora.OCIFileLocator: true, go_ora.XMLType: true, go_ora.VECTOR: true,
+		go_ora.OCIClobLocator: true, go_ora.OCIBlobLocator: true, go_ora.OCIFileLocator: true, go_ora.XMLType: true,
+		go_ora.VECTOR: true,
 		go_ora.NUMBER: false, go_ora.NCHAR: false, go_ora.LongVarChar: false, go_ora.LongRaw: false,
 	} {
 		assert.Equal(t, expected, IsLOBColumn(columnType.String()), columnType)

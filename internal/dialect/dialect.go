@@ -124,11 +124,16 @@ const (
 // Default is the dialect of an undetected driver. It assumes the quirks that
 // would cause wrong results if the driver had them and the pool ignored them.
 var Default = &Dialect{
-	Server:         &Server{},
-	ResultUsesConn: true, CachesArgumentTypes: true, LeavesRowsUnread: true,
+	Server:              &Server{},
+	ResultUsesConn:      true,
+	CachesArgumentTypes: true,
+	LeavesRowsUnread:    true,
 }
 
-var knownDialects = slices.Concat(postgresDrivers, mysqlDrivers, oracleDrivers, sqlServerDrivers, clickHouseDrivers, snowflakeDrivers, embeddedDrivers)
+var knownDialects = slices.Concat(
+	postgresDrivers, mysqlDrivers, oracleDrivers, sqlServerDrivers, clickHouseDrivers, snowflakeDrivers,
+	embeddedDrivers,
+)
 
 // servers lists Oracle before PostgreSQL, because godror's errors have a SQLState method too.
 var servers = []*Server{oracle, postgres, mysql, sqlServer, clickHouse, snowflake}

@@ -59,10 +59,15 @@ func assertClasses(t *testing.T, d *Dialect, table map[Class][]error) {
 
 func TestClassifyRecognizesErrorsByTypeWithDefaultDialect(t *testing.T) {
 	table := map[Class][]error{
-		Unknown: {errors.New("no such table: t"), fakeNetError{errors.New("constraint")}, syscall.ENOENT, &url.Error{Err: errors.New("odd")}},
+		Unknown: {
+			errors.New("no such table: t"), fakeNetError{errors.New("constraint")}, syscall.ENOENT,
+			&url.Error{Err: errors.New("odd")},
+		},
 		Ordinary: {
-			pgError{"23505", "", "key (ORA-03113) exists"}, newPgError("40001"), newPgError("57014"), bunErr("23505"), mssqlErr{2627, ""},
-			pgError{"08001", "ERROR", "postgres_fdw"}, pgError{"57P01", "ERROR", "postgres_fdw"}, network.NewOracleError(1), godrorErr(1),
+			pgError{"23505", "", "key (ORA-03113) exists"}, newPgError("40001"), newPgError("57014"), bunErr("23505"),
+			mssqlErr{2627, ""},
+			pgError{"08001", "ERROR", "postgres_fdw"}, pgError{"57P01", "ERROR", "postgres_fdw"},
+			network.NewOracleError(1), godrorErr(1),
 			&network.OracleError{ErrMsg: "ORA-02068: severe error from a link\nORA-03113: end-of-file"},
 			mssqlErr{18456, "mssql: The database is offline (4064)\nmssql: Login failed (18456)"},
 		},
@@ -76,11 +81,18 @@ func TestClassifyRecognizesErrorsByTypeWithDefaultDialect(t *testing.T) {
 			newPgError("28P01"), bunErr("28P01"), pgError{"08P01", "", "SASL authentication failed"},
 			godrorErr(1017), network.NewOracleError(28000), mssqlErr{18456, ""},
 		},
-		Suspect: {context.Canceled, context.DeadlineExceeded, newPgError("08P01"), newPgError("08006"), network.NewOracleError(1013), godrorErr(600)},
+		Suspect: {
+			context.Canceled, context.DeadlineExceeded, newPgError("08P01"), newPgError("08006"),
+			network.NewOracleError(1013), godrorErr(600),
+		},
 		Dead: {
-			driver.ErrBadConn, io.EOF, io.ErrUnexpectedEOF, os.ErrDeadlineExceeded, net.ErrClosed, syscall.EPIPE, &net.OpError{Err: context.Canceled},
-			newPgError("57P01"), pgError{"57P01", "FATAL", ""}, mssqlErr{596, ""}, network.NewOracleError(2396), network.NewOracleError(28), godrorErr(3106),
-			&network.OracleError{ErrMsg: "ORA-00604: error at recursive level 1\nORA-00028: your session has been killed"},
+			driver.ErrBadConn, io.EOF, io.ErrUnexpectedEOF, os.ErrDeadlineExceeded, net.ErrClosed, syscall.EPIPE,
+			&net.OpError{Err: context.Canceled},
+			newPgError("57P01"), pgError{"57P01", "FATAL", ""}, mssqlErr{596, ""}, network.NewOracleError(2396),
+			network.NewOracleError(28), godrorErr(3106),
+			&network.OracleError{
+				ErrMsg: "ORA-00604: error at recursive level 1\nORA-00028: your session has been killed",
+			},
 		},
 	}
 	for class, errs := range table {
@@ -94,13 +106,24 @@ func TestClassifyRecognizesErrorsByTypeWithDefaultDialect(t *testing.T) {
 func TestClassifyParsesUntypedMessageOnlyWithItsOwnDialect(t *testing.T) {
 	for name, table := range map[string]map[Class][]error{
 		"mysql": {
-			Unknown:           {errors.New("invalid connection"), errors.New("ORA-00028")},
-			Ordinary:          {errors.New("Error 1062 (23000): Duplicate entry 'ORA-03113'"), errors.New("Error 1290 (HY000): running with --secure-file-priv")},
-			Stale:             {errors.New("Error 1615 (HY000): re-prepare")},
-			ReadOnly:          {errors.New("Error 1290 (HY000): running with the --read-only option"), errors.New("Error 1874 (HY000): read only")},
-			LoginRefused:      {errors.New("Error 1045 (28000): Access denied"), errors.New("Error 4150 (HY000): blocked")},
+			Unknown: {errors.New("invalid connection"), errors.New("ORA-00028")},
+			Ordinary: {
+				errors.New("Error 1062 (23000): Duplicate entry 'ORA-03113'"),
+				errors.New("Error 1290 (HY000): running with --secure-file-priv"),
+			},
+			Stale: {errors.New("Error 1615 (HY000): re-prepare")},
+			ReadOnly: {
+				errors.New("Error 1290 (HY000): running with the --read-only option"),
+				errors.New("Error 1874 (HY000): read only"),
+			},
+			LoginRefused: {
+				errors.New("Error 1045 (28000): Access denied"), errors.New("Error 4150 (HY000): blocked"),
+			},
 			TooManyStatements: {errors.New("Error 1461 (42000): too many")},
-			Dead:              {errors.New("Error 1927 (70100): Connection was killed"), errors.New("wrapped: Error 3169 (HY000): killed")},
+			Dead: {
+				errors.New("Error 1927 (70100): Connection was killed"),
+				errors.New("wrapped: Error 3169 (HY000): killed"),
+			},
 		},
 		"oracle": {
 			ReadOnly: {errors.New("ORA-16000")},
@@ -111,7 +134,10 @@ func TestClassifyParsesUntypedMessageOnlyWithItsOwnDialect(t *testing.T) {
 		assertClasses(t, LookupByName(name), table)
 		for _, errs := range table {
 			assertClasses(t, Default, map[Class][]error{Unknown: errs})
-			assertClasses(t, LookupByName("sqlite"), map[Class][]error{Ordinary: append(errs, io.EOF, context.Canceled), Dead: {driver.ErrBadConn}})
+			assertClasses(t, LookupByName("sqlite"), map[Class][]error{
+				Ordinary: append(errs, io.EOF, context.Canceled),
+				Dead:     {driver.ErrBadConn},
+			})
 		}
 	}
 }
@@ -155,7 +181,13 @@ func TestDetectFindsDialectByTypeOrNameThroughWrappers(t *testing.T) {
 	assert.Nil(t, DetectFromConn(rawWrapper{}))
 	assert.Nil(t, DetectFromConnector(nil))
 	assert.Nil(t, LookupByName(""))
-	for registered, name := range map[string]string{"pgx/v5": "pgx", "pgx-otelsql-0": "pgx", "nrmysql": "mysql", "ocsql-postgres": "postgres", "test driver 1": ""} {
+	for registered, name := range map[string]string{
+		"pgx/v5":         "pgx",
+		"pgx-otelsql-0":  "pgx",
+		"nrmysql":        "mysql",
+		"ocsql-postgres": "postgres",
+		"test driver 1":  "",
+	} {
 		assert.True(t, LookupByName(name) == DetectFromDriverName(registered), registered)
 	}
 }

@@ -7,10 +7,18 @@ import "strings"
 var embedded = &Server{Deployment: Embedded}
 
 var embeddedDrivers = []*Dialect{
-	{embedded, DriverQuirks{LeavesRowsUnread: true, AutoPrepare: AlwaysBenefits}, []string{"sqlite", "sqlite3"}, []string{"modernc.org/sqlite/", "/mattn/go-sqlite3/"}},
+	{
+		embedded,
+		DriverQuirks{LeavesRowsUnread: true, AutoPrepare: AlwaysBenefits},
+		[]string{"sqlite", "sqlite3"}, []string{"modernc.org/sqlite/", "/mattn/go-sqlite3/"},
+	},
 	{embedded, DriverQuirks{LeavesRowsUnread: true}, nil, []string{"/ncruces/go-sqlite3/"}},
 	{embedded, DriverQuirks{}, []string{"duckdb"}, []string{"/go-duckdb/", "/duckdb-go/"}},
-	{embedded, DriverQuirks{CountsPrepares: true, CommitRecovery: NoRecovery}, []string{"sqlmock"}, []string{"/go-sqlmock/"}},
+	{
+		embedded,
+		DriverQuirks{CountsPrepares: true, CommitRecovery: NoRecovery},
+		[]string{"sqlmock"}, []string{"/go-sqlmock/"},
+	},
 }
 
 // AlreadyRolledBack reports whether a rollback failed with err only because SQLite

@@ -7,7 +7,12 @@ import (
 
 const mysqlPackage = "/go-sql-driver/mysql/"
 
-var mysql = &Server{Deployment: Networked, CachesVariableTypes: true, classifyError: newPackageClassifier(mysqlPackage, classifyMySQLMessage), classifyMessage: classifyMySQLMessage}
+var mysql = &Server{
+	Deployment:          Networked,
+	CachesVariableTypes: true,
+	classifyError:       newPackageClassifier(mysqlPackage, classifyMySQLMessage),
+	classifyMessage:     classifyMySQLMessage,
+}
 
 var mysqlDrivers = []*Dialect{
 	{mysql, DriverQuirks{AutoPrepare: BenefitsAfterSkip}, []string{"mysql", "mariadb"}, []string{mysqlPackage}},
@@ -36,7 +41,8 @@ func classifyMySQLMessage(errorText string) Class {
 		return Unknown
 	}
 	number, state, message := match[1], match[2], match[3]
-	switch class := mysqlCodes.classifyMatch(errorText, mysqlErrorPattern); {
+	class := mysqlCodes.classifyMatch(errorText, mysqlErrorPattern)
+	switch {
 	case state == "45000": // SIGNAL can raise any number.
 		return Ordinary
 	case class != Ordinary:

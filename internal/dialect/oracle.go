@@ -11,13 +11,31 @@ import (
 // Each cached statement holds a cursor, and OPEN_CURSORS is commonly 300. A larger
 // StatementCache would cause ORA-01000.
 var oracle = &Server{
-	Deployment: Networked, LocksAccounts: true, StatementCache: 200, LimitsCursorsPerSession: true,
-	classifyError: classifyOracleError, classifyMessage: classifyOracleMessage,
+	Deployment:              Networked,
+	LocksAccounts:           true,
+	StatementCache:          200,
+	LimitsCursorsPerSession: true,
+	classifyError:           classifyOracleError,
+	classifyMessage:         classifyOracleMessage,
 }
 
 var oracleDrivers = []*Dialect{
-	{oracle, DriverQuirks{CommitRecovery: CallRollback, HasAsyncCancel: true, CachesArgumentTypes: true, RetainsLOBs: true, AutoPrepare: AlwaysBenefits}, []string{"oracle", "go-ora"}, []string{"/go-ora/"}},
-	{oracle, DriverQuirks{ResetsServerSession: hasOldGodror(debug.ReadBuildInfo())}, []string{"godror"}, []string{"/godror/"}},
+	{
+		oracle,
+		DriverQuirks{
+			CommitRecovery:      CallRollback,
+			HasAsyncCancel:      true,
+			CachesArgumentTypes: true,
+			RetainsLOBs:         true,
+			AutoPrepare:         AlwaysBenefits,
+		},
+		[]string{"oracle", "go-ora"}, []string{"/go-ora/"},
+	},
+	{
+		oracle,
+		DriverQuirks{ResetsServerSession: hasOldGodror(debug.ReadBuildInfo())},
+		[]string{"godror"}, []string{"/godror/"},
+	},
 }
 
 var oldGodrorVersion = regexp.MustCompile(`^v0\.([1-4]?\d|50)\.`)
@@ -36,8 +54,9 @@ var (
 	oracleCodes       = codeTable{
 		// go-ora detects only some of these: after ORA-02396 it reports the connection as reusable.
 		Dead: {
-			22, 28, 31, 45, 378, 602, 603, 609, 1012, 1033, 1034, 1041, 1043, 1089, 1090, 1092, 2390, 2392, 2394, 2396, 2397, 2399,
-			3106, 3113, 3114, 3122, 3135, 3136, 12153, 12528, 12537, 12547, 12570, 12571, 12572, 12583, 27146, 28511, 28547, 56600,
+			22, 28, 31, 45, 378, 602, 603, 609, 1012, 1033, 1034, 1041, 1043, 1089, 1090, 1092,
+			2390, 2392, 2394, 2396, 2397, 2399, 3106, 3113, 3114, 3122, 3135, 3136,
+			12153, 12528, 12537, 12547, 12570, 12571, 12572, 12583, 27146, 28511, 28547, 56600,
 		},
 		Suspect:           {600, 1013, 3156, 12161, 25408},
 		LoginRefused:      {1005, 1017, 1045, 28000, 28001},
@@ -81,7 +100,8 @@ func classifyOracleError(err error) Class {
 // code as the remote server's, received over a database link: the local session
 // is alive, but may keep using the dead link.
 func classifyOracleCode(message string) Class {
-	switch class := oracleCodes.classifyMatch(message, oracleCodePattern); {
+	class := oracleCodes.classifyMatch(message, oracleCodePattern)
+	switch {
 	case !strings.Contains(message, "\nORA-02063:"):
 		return class
 	case class == Dead:
@@ -93,7 +113,8 @@ func classifyOracleCode(message string) Class {
 // IsLOBColumn reports whether go-ora reads a column through a LOB locator, given
 // the result of ColumnTypeDatabaseTypeName. See DriverQuirks.RetainsLOBs.
 func IsLOBColumn(typeName string) bool {
-	return strings.HasSuffix(typeName, "Locator") || typeName == "XMLType" || typeName == "TNSType(127)" // 127 is VECTOR.
+	const vectorTypeName = "TNSType(127)"
+	return strings.HasSuffix(typeName, "Locator") || typeName == "XMLType" || typeName == vectorTypeName
 }
 
 func classifyOracleMessage(message string) Class {

@@ -10,11 +10,24 @@ import (
 	"strings"
 )
 
-var postgres = &Server{Deployment: Networked, ReplansStatements: true, classifyError: classifyPostgresError, classifyMessage: classifyPostgresMessage}
+var postgres = &Server{
+	Deployment:        Networked,
+	ReplansStatements: true,
+	classifyError:     classifyPostgresError,
+	classifyMessage:   classifyPostgresMessage,
+}
 
 var postgresDrivers = []*Dialect{
-	{postgres, DriverQuirks{CommitRecovery: NoRecovery, ResetPings: true, ResetRunsUserCode: true, SharesStatements: true}, []string{"pgx", "pgx/v4", "pgx/v5"}, []string{"/jackc/pgx/"}},
-	{postgres, DriverQuirks{CommitRecovery: NoRecovery, PingMasksErrors: true, AutoPrepare: AlwaysBenefits}, []string{"postgres", "postgresql", "pq", "lib/pq"}, []string{"/lib/pq/"}},
+	{
+		postgres,
+		DriverQuirks{CommitRecovery: NoRecovery, ResetPings: true, ResetRunsUserCode: true, SharesStatements: true},
+		[]string{"pgx", "pgx/v4", "pgx/v5"}, []string{"/jackc/pgx/"},
+	},
+	{
+		postgres,
+		DriverQuirks{CommitRecovery: NoRecovery, PingMasksErrors: true, AutoPrepare: AlwaysBenefits},
+		[]string{"postgres", "postgresql", "pq", "lib/pq"}, []string{"/lib/pq/"},
+	},
 	{postgres, DriverQuirks{CommitRecovery: NoRecovery}, []string{"pg", "pgdriver"}, []string{"/bun/driver/pgdriver/"}},
 }
 
@@ -46,7 +59,9 @@ func classifyPostgresError(err error) Class {
 func getSeverity(err error) string {
 	if v := reflect.Indirect(reflect.ValueOf(err)); v.Kind() == reflect.Struct {
 		for _, name := range []string{"SeverityUnlocalized", "Severity"} {
-			if field, ok := v.Type().FieldByName(name); ok && len(field.Index) == 1 && v.Field(field.Index[0]).String() != "" {
+			field, exists := v.Type().FieldByName(name)
+			isOwnField := exists && len(field.Index) == 1 // Reading through a nil embedded pointer would panic.
+			if isOwnField && v.Field(field.Index[0]).String() != "" {
 				return v.Field(field.Index[0]).String()
 			}
 		}

@@ -4,7 +4,12 @@ import "regexp"
 
 const snowflakePackage = "/gosnowflake/"
 
-var snowflake = &Server{Deployment: Networked, LocksAccounts: true, classifyError: newPackageClassifier(snowflakePackage, classifySnowflakeMessage), classifyMessage: classifySnowflakeMessage}
+var snowflake = &Server{
+	Deployment:      Networked,
+	LocksAccounts:   true,
+	classifyError:   newPackageClassifier(snowflakePackage, classifySnowflakeMessage),
+	classifyMessage: classifySnowflakeMessage,
+}
 
 var snowflakeDrivers = []*Dialect{
 	{snowflake, DriverQuirks{ReadsQueryOptionsAtConnect: true}, []string{"snowflake"}, []string{snowflakePackage}},

@@ -5,10 +5,19 @@ import (
 	"regexp"
 )
 
-var sqlServer = &Server{Deployment: Networked, LocksAccounts: true, classifyError: classifySQLServerError, classifyMessage: classifySQLServerMessage}
+var sqlServer = &Server{
+	Deployment:      Networked,
+	LocksAccounts:   true,
+	classifyError:   classifySQLServerError,
+	classifyMessage: classifySQLServerMessage,
+}
 
 var sqlServerDrivers = []*Dialect{
-	{sqlServer, DriverQuirks{ResetsServerSession: true}, []string{"sqlserver", "mssql", "azuresql"}, []string{"/go-mssqldb/"}},
+	{
+		sqlServer,
+		DriverQuirks{ResetsServerSession: true},
+		[]string{"sqlserver", "mssql", "azuresql"}, []string{"/go-mssqldb/"},
+	},
 }
 
 var (
