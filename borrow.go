@@ -120,7 +120,7 @@ func (p *pool) waitForConn(w *waiter) (*pooledConn, error) {
 		return nil, w.err
 	}
 	now := p.clock.Now()
-	p.counters.totals.Timeouts++
+	p.countTimeoutLocked(now)
 	if w.hasReservedSlot {
 		err = p.newNotReadyErrorLocked(err, now.Sub(w.startedAt))
 	} else {

@@ -27,6 +27,7 @@ func (p *pool) closeConnLocked(c *pooledConn, reason CloseReason, now clock.Inst
 // startCloseLocked starts the task without changing c.state.
 func (p *pool) startCloseLocked(c *pooledConn, reason CloseReason, timeout time.Duration, now clock.Instant) {
 	p.counters.totals.Closes[reason]++
+	p.counters.recent.closes[reason].Add(now)
 	p.logFaultyCloseLocked(c, reason, now)
 	c.close = &closeTask{name: "closing a connection", conn: c, timeout: timeout, run: func(context.Context) error {
 		err := c.session.Close()

@@ -158,7 +158,7 @@ func (p *pool) recordDialFailureLocked(d *dialTask, now clock.Instant) {
 	if dials.lastErr == nil || isFirstRefusal {
 		p.logErrorLocked(level, message, err)
 	}
-	p.counters.totals.DialFailures++
+	p.countDialFailureLocked(err, now)
 	dials.consecutiveFails++
 	if dials.consecutiveFails == 1 {
 		dials.failingSince = d.startedAt

@@ -18,7 +18,7 @@ import (
 var fileOrder = []string{
 	"config.go", "options.go", "observer.go", "holder.go", "errors.go",
 	"pool.go", "sizing.go", "expiry.go", "idle.go", "invariants.go",
-	"incidents.go", "task.go",
+	"faults.go", "incidents.go", "task.go",
 	"close.go", "check.go", "dial.go",
 	"wait.go",
 	"reconcile.go", "borrowresult.go", "completion.go",

@@ -58,6 +58,7 @@ func (p *pool) setConnectorLocked(inner driver.Connector, driverDialect *dialect
 	p.dials.inner = inner
 	p.dials.dialect = driverDialect
 	p.dials.lastErr = nil
+	p.counters.recent.rotationErr = nil
 	p.retirement.ForgetRefreshes()
 }
 
@@ -96,9 +97,9 @@ func (c *Connector) Refresh() {
 // Concurrent rotations run one at a time. The pool closes inner only if the rotation succeeded.
 func (c *Connector) RotateConnector(ctx context.Context, inner driver.Connector) error {
 	if isNil(inner) {
-		return c.pool.logRotation(errNilConnector)
+		return c.pool.reportRotation(errNilConnector)
 	}
-	return c.pool.logRotation(c.rotate(ctx, inner))
+	return c.pool.reportRotation(c.rotate(ctx, inner))
 }
 
 // RotateDSN is [Connector.RotateConnector] for a pool from [OpenConnector]. It opens dsn with the same
@@ -106,21 +107,22 @@ func (c *Connector) RotateConnector(ctx context.Context, inner driver.Connector)
 func (c *Connector) RotateDSN(ctx context.Context, dsn string) error {
 	p := c.pool
 	if p.cfg.registeredAs == "" {
-		return p.logRotation(errors.New("pool: RotateDSN needs a pool from OpenConnector; use RotateConnector"))
+		return p.reportRotation(errors.New("pool: RotateDSN needs a pool from OpenConnector; use RotateConnector"))
 	}
 	inner, err := drivercall.OpenConnector(p.cfg.registeredAs, dsn)
 	if err != nil {
-		return p.logRotation(fmt.Errorf("pool: %w", redact.Error(err)))
+		return p.reportRotation(fmt.Errorf("pool: %w", redact.Error(err)))
 	}
 	err = c.rotate(ctx, inner)
 	if closer, ok := inner.(io.Closer); ok && err != nil {
 		_ = p.log.CallWithRecover("closing the inner connector", closer.Close) // The rotation's error takes precedence.
 	}
-	return p.logRotation(err)
+	return p.reportRotation(err)
 }
 
-func (p *pool) logRotation(err error) error {
+func (p *pool) reportRotation(err error) error {
 	if err != nil {
+		p.countRotationFailure(err)
 		p.log.Log(slog.LevelError, "pool: rotation failed; keeping the current connector and connections",
 			slog.String("error", summarizeError(err)))
 	} else {

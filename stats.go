@@ -60,6 +60,10 @@ type Stats struct {
 	// DialError is the error of the last dial, or nil if that succeeded. If the driver's error hides
 	// that the dial timed out, it is wrapped in one that gives the connect timeout.
 	DialError error
+
+	RotationFailures int64 // calls of RotateConnector and RotateDSN that returned an error
+	// RotationFailing is set from a failed rotation until a rotation or SetConnector replaces the connector.
+	RotationFailing bool
 }
 
 // CloseCounts counts closed connections, indexed by [CloseReason].
@@ -67,7 +71,8 @@ type CloseCounts [len(closeReasonNames)]int64
 
 // counters holds the state that only Stats, errors and logs use.
 type counters struct {
-	totals           Stats           // only the cumulative fields are set
+	totals           Stats // only the cumulative fields are set
+	recent           recentFaults
 	lastRoundTripAt  clock.Instant   // of a check or a finished borrow
 	lastDialAt       clock.Instant   // when a dial last succeeded
 	holders          *holderSnapshot // of the last limit error
@@ -98,6 +103,7 @@ func (c *Connector) Stats() Stats {
 	s.BackgroundLimit = p.backgroundLimitLocked()
 	s.BackgroundActive = p.backgroundActive
 	s.BackgroundWaiting = p.waiters.BackgroundLen()
+	s.RotationFailing = p.counters.recent.rotationErr != nil
 	s.DialError = p.dials.lastErr
 	if at := p.getLastRoundTripAtLocked(true); at != clock.MinInstant {
 		s.LastRoundTrip = p.clock.Time(at)

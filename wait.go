@@ -116,7 +116,7 @@ func (p *pool) rejectWaiterLocked(w *waiter, option string, now clock.Instant) {
 		p.waits.reservedSlotCount++
 		return
 	}
-	p.counters.totals.Timeouts++
+	p.countTimeoutLocked(now)
 	p.completeWaiterLocked(w, nil, p.newLimitErrorLocked(w, nil, option, now), now)
 }
 

@@ -4,6 +4,8 @@ package inspect
 import (
 	"database/sql/driver"
 	"time"
+
+	"github.com/pool/pool/internal/recent"
 )
 
 // Describe is set by package pool, and takes a *pool.Connector. It causes no dial and no round trip.
@@ -20,4 +22,24 @@ type Description struct {
 type Option struct {
 	Name  string // the function's name, such as "WithMaxSize"
 	Value string
+}
+
+// GetFaults is set by package pool, and takes a *pool.Connector. It causes no dial and no round trip.
+var GetFaults func(driver.Connector) Faults
+
+// Faults says which of the faults that pool.Stats totals are recent, and which are in progress.
+type Faults struct {
+	Timeouts         recent.Events
+	FullPoolTimeouts recent.Events // those of Timeouts at the size limit
+	DialFailures     recent.Events
+	RotationFailures recent.Events
+	Closes           map[string]recent.Events `json:"-"` // by the name of the close reason
+
+	// The errors omit the text of a hook's error or a panic, which can quote query arguments.
+	LastDialError     string `json:"-"` // even if a later dial succeeded
+	LastRotationError string `json:"-"` // empty if a later rotation succeeded
+
+	// LongestWait is the age of the oldest foreground waiter, or else of the oldest background waiter.
+	LongestWait time.Duration
+	IsClosed    bool `json:"-"`
 }

@@ -54,6 +54,8 @@ func TestFailedRotationLeavesFullPoolUnchanged(t *testing.T) {
 		require.ErrorContains(f, err, c.expected)
 		assert.NotContains(f, err.Error()+f.logs.String(), "tiger")
 		assert.Equal(f, 1, f.logs.countOccurrences("rotation failed"))
+		before.RotationFailures = 1
+		before.RotationFailing = true
 		assert.Equal(f, before, f.getStats())
 		assert.Zero(f, target.GetState().Sockets)
 
