@@ -67,22 +67,24 @@ func (d *Dialect) Classify(err error) Class {
 	return d.classifyMessage(err.Error())
 }
 
+// sessionLimitPattern matches the session limits that have no code of their own. Supavisor, for one, reports
+// "Max client connections reached" with the SQLSTATE of an internal error.
+var sessionLimitPattern = regexp.MustCompile(`(?i)too many|max(imum)? ?(clients?|connections)|connection limit`)
+
 // ClassifyDial classifies an error from Connect, and reports whether its server locks
 // accounts. Such a message quotes no query, so every server's rules may parse it.
 func (d *Dialect) ClassifyDial(err error) (class Class, locksAccounts bool) {
-	if class, server := classifyByType(err); class != Unknown {
-		return class, d.LocksAccounts || server.LocksAccounts
-	}
 	message := err.Error()
-	for _, server := range servers {
-		if class := server.classifyMessage(message); class != Unknown {
-			return class, d.LocksAccounts || server.LocksAccounts
-		}
+	class, server := classifyByType(err)
+	for index := 0; class == Unknown && index < len(servers); index++ {
+		server = servers[index]
+		class = server.classifyMessage(message)
 	}
-	if strings.Contains(strings.ToLower(message), "too many") {
-		return TooManySessions, d.LocksAccounts
+	locksAccounts = d.LocksAccounts || class != Unknown && server.LocksAccounts
+	if class != LoginRefused && sessionLimitPattern.MatchString(message) {
+		class = TooManySessions
 	}
-	return Unknown, d.LocksAccounts
+	return class, locksAccounts
 }
 
 // classifyByType returns the class and the server of an error whose type is a known driver's.

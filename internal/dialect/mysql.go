@@ -22,7 +22,7 @@ var (
 	// mysqlErrorPattern captures the error number, the SQLSTATE and the message.
 	mysqlErrorPattern = regexp.MustCompile(`(?:^|: )Error (\d+)(?: \((\w{5})\))?: (.*)`)
 	mysqlCodes        = codeTable{
-		Dead:              {1053, 1927, 2006, 2013, 3169},
+		Dead:              {1053, 1927, 2006, 2013, 3032, 3169},
 		LoginRefused:      {1044, 1045, 1129, 1698, 1862, 3118, 3955, 4150, 4151},
 		ReadOnly:          {1792, 1836, 1874},
 		Stale:             {1243, 1615},

@@ -54,7 +54,7 @@ var (
 	oracleCodes       = codeTable{
 		// go-ora detects only some of these: after ORA-02396 it reports the connection as reusable.
 		Dead: {
-			22, 28, 31, 45, 378, 602, 603, 609, 1012, 1033, 1034, 1041, 1043, 1089, 1090, 1092,
+			22, 28, 31, 45, 378, 602, 603, 609, 1012, 1014, 1033, 1034, 1041, 1043, 1089, 1090, 1092,
 			2390, 2392, 2394, 2396, 2397, 2399, 3106, 3113, 3114, 3122, 3135, 3136,
 			12153, 12528, 12537, 12547, 12570, 12571, 12572, 12583, 27146, 28511, 28547, 56600,
 		},
@@ -64,7 +64,7 @@ var (
 		Stale:             {932, 1001, 1003, 1007, 1410, 4068, 8103, 10632},
 		Mismatch:          {904, 913, 942, 947, 1722},
 		TooManyStatements: {1000},
-		TooManySessions:   {18, 20, 2391, 12516, 12519, 12520},
+		TooManySessions:   {18, 19, 20, 2391, 12516, 12518, 12519, 12520, 12602},
 		Unusable: {
 			1109, 1219, 16456, // the database is closed, or has switched over to standby
 			2020, 2046, 2067, 25402, // the session holds too many database links, or an unfinished transaction

@@ -95,9 +95,10 @@ func classifySQLState(state, severity, message string) Class {
 		return Dead
 	case stateClass == "08" || slices.Contains(postgresTerminationStates, state):
 		// postgres_fdw reports these states of its remote server with the severity
-		// ERROR, on a healthy session. If severity is translated, a ping decides.
+		// ERROR, on a healthy session. If severity is translated, a ping decides. A draining
+		// CockroachDB node also uses ERROR, and then closes the connection.
 		switch {
-		case severity == "ERROR":
+		case severity == "ERROR" && !strings.Contains(message, "server is shutting down"):
 			return Ordinary
 		case severity == "" && stateClass != "08":
 			return Dead

@@ -29,7 +29,7 @@ var (
 		ReadOnly:        {3906},
 		Stale:           {8179},
 		Mismatch:        {207, 208},
-		TooManySessions: {10928, 17809},
+		TooManySessions: {10928, 10929, 10936, 17809},
 		// 976 and 983: the availability replica is not accessible. 3971: the
 		// session's transaction cannot be resumed.
 		Unusable: {976, 983, 3971},
