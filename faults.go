@@ -4,6 +4,7 @@ import (
 	"database/sql/driver"
 
 	"github.com/pool/pool/internal/clock"
+	"github.com/pool/pool/internal/dialect"
 	"github.com/pool/pool/internal/inspect"
 	"github.com/pool/pool/internal/recent"
 )
@@ -51,6 +52,7 @@ func (p *pool) getFaults() inspect.Faults {
 	now := p.clock.Now()
 	history := p.counters.recent
 	faults := inspect.Faults{IsClosed: p.isClosed, Closes: map[string]recent.Events{}}
+	faults.IsLoginRefused = p.dials.lastErr != nil && p.dials.lastErrClass == dialect.LoginRefused
 	if oldest := p.waiters.Oldest(); oldest != nil {
 		faults.LongestWait = now.Sub(oldest.EnqueuedAt)
 	}

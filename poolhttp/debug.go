@@ -26,6 +26,8 @@ var (
 	chartJS string
 	//go:embed assets/holders.js
 	holdersJS string
+	//go:embed assets/pool.js
+	poolJS string
 	//go:embed assets/page.js
 	pageJS string
 )
@@ -67,7 +69,8 @@ type debugReport struct {
 func buildPage() (page, securityPolicy string) {
 	// A browser converts CRLF before it hashes, and git may check the assets out with CRLF.
 	toLF := strings.NewReplacer("\r\n", "\n").Replace
-	style, script := toLF(pageCSS), toLF(formatJS+chartJS+holdersJS+pageJS)
+	style := toLF(pageCSS)
+	script := toLF(formatJS + chartJS + holdersJS + poolJS + pageJS)
 	page = strings.NewReplacer(
 		"<style></style>", "<style>"+style+"</style>",
 		`<script type="module"></script>`, `<script type="module">`+script+"</script>",

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -43,14 +44,15 @@ func TestDebugHandlerRejectsMethodsOtherThanGetAndHead(t *testing.T) {
 }
 
 func TestDebugHandlerWithoutConnectorsReportsEmptyList(t *testing.T) {
-	assert.Contains(t, serveRequest(NewDebugHandler(), http.MethodGet, "/?format=json", "").Body.String(), `"Pools":[]`)
+	response := serveRequest(NewDebugHandler(), http.MethodGet, "/?format=json", "")
+	assert.Contains(t, response.Body.String(), `"Pools":[]`)
 }
 
 func TestDebugHandlerAssignsUniqueNamesAndReportsUnusableConnectors(t *testing.T) {
-	closed := newFixture(t, pool.WithName("orders")).connector
+	closed := newFixture(t, pool.WithName("orders")).Connector
 	require.NoError(t, closed.Close())
-	pools := getPools(t, NewDebugHandler(
-		newFixture(t, pool.WithName("orders")).connector, closed, nil, newFixture(t, pool.WithMaxSize(-1)).connector, pool.NewConnector(nil)))
+	pools := getPools(t, NewDebugHandler(newFixture(t, pool.WithName("orders")).Connector, closed, nil,
+		newFixture(t, pool.WithMaxSize(-1)).Connector, pool.NewConnector(nil)))
 
 	require.Len(t, pools, 5)
 	for i, expected := range []struct {
@@ -69,41 +71,59 @@ func TestDebugHandlerAssignsUniqueNamesAndReportsUnusableConnectors(t *testing.T
 	}
 }
 
-func TestDebugHandlerGroupsHoldersByRedactedStatementOldestFirst(t *testing.T) {
+func TestDebugHandlerGroupsHoldersByRedactedStatementLargestFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newFixture(t, pool.WithMaxSize(8), pool.WithLeakThreshold(2500*time.Millisecond))
-		for _, query := range []string{"select a from t where id = 1", "select b from t", "select a from t where id = 2"} {
-			f.leakRows(t, query)
+		f := newFixture(t, pool.WithMaxSize(8), pool.WithLeakThreshold(1500*time.Millisecond))
+		queries := []string{"select b from t", "select a from t where id = 1", "select a from t where id = 2"}
+		for _, query := range queries {
+			f.LeakRows(t, query)
 			synctest.Sleep(time.Second)
 		}
-		f.leakRows(t, "select a from t where id = 3")
+		f.LeakRows(t, "select a from t where id = 3")
 
-		report := getPools(t, NewDebugHandler(f.connector))[0]
+		report := getPools(t, NewDebugHandler(f.Connector))[0]
 		assert.Equal(t, 4, report.Stats.Active)
 		assert.Contains(t, report.Options, inspect.Option{Name: "WithMaxSize", Value: "8"})
 		require.Len(t, report.HolderGroups, 2)
 		group := report.HolderGroups[0]
 		assert.Equal(t, "select a from t where id = ?", group.Statement)
 		assert.Equal(t, []holderReport{
-			{ConnID: 1, Age: 3 * time.Second, OpenRows: 1, PossibleLeak: true, StackIndex: new(0)},
-			{ConnID: 3, Age: time.Second, OpenRows: 1, StackIndex: new(0)},
+			{
+				ConnID: 2, Age: 2 * time.Second, IdleFor: 2 * time.Second, OpenRows: 1, StackIndex: new(0),
+				PossibleLeak: true,
+			},
+			{ConnID: 3, Age: time.Second, IdleFor: time.Second, OpenRows: 1, StackIndex: new(0)},
 			{ConnID: 4, OpenRows: 1, StackIndex: new(1)},
 		}, group.Holders)
 		require.Len(t, group.Stacks, 2)
 		assert.Equal(t, 2, group.Stacks[0].HolderCount)
-		assert.Contains(t, group.Stacks[0].Stack, "leakRows")
+		assert.Contains(t, group.Stacks[0].Stack, "LeakRows")
 	})
+}
+
+func TestDebugHandlerSeparatesStatementsWithSameColumnList(t *testing.T) {
+	f := newFixture(t)
+	prefix := "select " + strings.Repeat("long_column_name, ", 50) + "id from "
+	f.LeakRows(t, prefix+"orders")
+	f.LeakRows(t, prefix+"archived_orders")
+
+	var statements []string
+	for _, group := range getPools(t, NewDebugHandler(f.Connector))[0].HolderGroups {
+		statements = append(statements, group.Statement)
+	}
+	assert.ElementsMatch(t, []string{prefix + "orders", prefix + "archived_orders"}, statements)
 }
 
 func TestDebugHandlerOmitsArgumentsLiteralsAndPasswords(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		leaking := newFixture(t, pool.WithCheckQuery("select 'tiger'"))
-		leaking.leakRows(t, "select * from card where pin = 987654321 and owner = ? and code = 'tiger'", "tiger")
-		leaking.leakRows(t, "alter user scott identified by tiger")
+		leaking.LeakRows(t, "select * from card where pin = 987654321 and owner = ? and code = 'tiger'", "tiger")
+		leaking.LeakRows(t, "alter user scott identified by tiger")
 		failing := newFixture(t)
-		failing.server.FailCalls(fakedriver.Connect, errDial)
-		connectors := []*pool.Connector{leaking.connector, failing.connector}
-		for _, fail := range []func() error{func() error { return errors.New("tiger") }, func() error { panic("tiger") }} {
+		failing.Server.FailCalls(fakedriver.Connect, errDial)
+		connectors := []*pool.Connector{leaking.Connector, failing.Connector}
+		failures := []func() error{func() error { return errors.New("tiger") }, func() error { panic("tiger") }}
+		for _, fail := range failures {
 			// With successCount 0 the pool is unhealthy, and with 1 it is degraded.
 			for successCount := range 2 {
 				var callCount atomic.Int64
@@ -113,9 +133,10 @@ func TestDebugHandlerOmitsArgumentsLiteralsAndPasswords(t *testing.T) {
 					}
 					return fail()
 				}))
-				connectors = append(connectors, f.connector)
+				connectors = append(connectors, f.Connector)
 			}
 		}
+		require.Error(t, leaking.Connector.RotateConnector(t.Context(), failing.Server))
 		synctest.Sleep(time.Second)
 
 		body := serveRequest(NewDebugHandler(connectors...), http.MethodGet, "/", "application/json").Body.String()
@@ -128,13 +149,14 @@ func TestDebugHandlerOmitsArgumentsLiteralsAndPasswords(t *testing.T) {
 }
 
 func BenchmarkDebugHandler(b *testing.B) {
-	for _, c := range []struct{ holderCount, statementCount int }{{1000, 1}, {1000, 1000}, {10_000, 1}, {10_000, 10_000}} {
+	cases := []struct{ holderCount, statementCount int }{{1000, 1}, {1000, 1000}, {10_000, 1}, {10_000, 10_000}}
+	for _, c := range cases {
 		b.Run(fmt.Sprintf("holders=%d/statements=%d", c.holderCount, c.statementCount), func(b *testing.B) {
 			f := newFixture(b, pool.WithMaxSize(c.holderCount), pool.WithLeakThreshold(time.Hour))
 			for i := range c.holderCount {
-				f.leakRows(b, fmt.Sprintf("select id, name from table_%d where id = 7", i%c.statementCount))
+				f.LeakRows(b, fmt.Sprintf("select id, name from table_%d where id = 7", i%c.statementCount))
 			}
-			handler, size := NewDebugHandler(f.connector), 0
+			handler, size := NewDebugHandler(f.Connector), 0
 			for b.Loop() {
 				size = serveRequest(handler, http.MethodGet, "/", "application/json").Body.Len()
 			}

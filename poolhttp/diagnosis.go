@@ -2,13 +2,23 @@ package poolhttp
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/pool/pool"
-	"github.com/pool/pool/internal/redact"
+	"github.com/pool/pool/internal/inspect"
+)
+
+const (
+	// ongoingPeriod is how long after its last occurrence a fault counts as in progress. It exceeds the
+	// longest backoff of a pool that dials to reach its min size.
+	ongoingPeriod = 10 * time.Second
+	// longWait separates a queue that is moving from callers that are blocked.
+	longWait = time.Second
+	// responseWindow is how long one response from the server satisfies CheckHealth.
+	responseWindow = 5 * time.Second
 )
 
 type status string
@@ -19,113 +29,212 @@ const (
 	statusUnhealthy status = "unhealthy" // CheckHealth fails, and so does the readiness probe
 )
 
-// diagnosis is a pool's status, and the reason for it in one sentence.
+// diagnosis is a status with its explanation.
 type diagnosis struct {
-	Status status
-	Reason string
+	Status  status
+	Reason  string // one line for each fault
+	History string `json:",omitzero"` // a fault that no longer affects callers
 }
 
-// symptoms is the input of diagnose.
+// newDiagnosis ignores the findings that are empty.
+func newDiagnosis(healthErr error, healthyReason string, findings ...string) diagnosis {
+	reason := strings.Join(slices.DeleteFunc(findings, func(finding string) bool { return finding == "" }), "\n")
+	switch {
+	case healthErr != nil:
+		return diagnosis{Status: statusUnhealthy, Reason: reason}
+	case reason != "":
+		return diagnosis{Status: statusDegraded, Reason: reason}
+	}
+	return diagnosis{Status: statusHealthy, Reason: healthyReason}
+}
+
+// symptoms is what a report shows of one pool. Each describe method returns a sentence about one kind of
+// fault, or "" if the pool does not have it.
 type symptoms struct {
-	healthErr    error
-	stats        pool.Stats
-	groups       []*holderGroup
-	earlierStats pool.Stats // from recentPeriod ago
-	recentPeriod time.Duration
+	healthErr error
+	stats     pool.Stats
+	faults    inspect.Faults
+	groups    []*holderGroup
 }
 
-// diagnose tests for causes before their effects: failing dials and leaks both
-// make callers wait and time out.
-func diagnose(s symptoms) diagnosis {
-	stats := s.stats
-	leaks := countHolders(s.groups, func(h holderReport) bool { return h.PossibleLeak })
-	// A few long-held sql.Conns, as for LISTEN or an advisory lock, are normal.
-	unclosed := countHolders(s.groups, func(h holderReport) bool { return h.PossibleLeak && (h.InTx || h.OpenRows > 0) })
-	isLeaking := unclosed.count > 0 || leaks.count > 1 && 2*leaks.count >= stats.SizeLimit
-	waiterCount := stats.Waiting - stats.BackgroundWaiting
-	timeoutCount := int(stats.Timeouts - s.earlierStats.Timeouts)
-
-	switch {
-	case s.healthErr != nil:
-		return diagnosis{statusUnhealthy, "The health check failed: " + formatError(s.healthErr) + "."}
-	case stats.DialError != nil:
-		return diagnosis{statusDegraded, "The last attempt to open a connection failed: " + formatError(getSafeDialError(stats)) + "."}
-	case isLeaking:
-		return diagnosis{statusDegraded, fmt.Sprintf("Possible leak: %d of %s held for up to %v with no statement running.",
-			leaks.count, formatCount(max(stats.SizeLimit, stats.Active), "connection"), roundDuration(leaks.maxAge))}
-	case waiterCount > 0 && stats.Active >= stats.SizeLimit:
-		return diagnosis{statusDegraded, fmt.Sprintf("The pool is full, with %s waiting%s.", formatCount(waiterCount, "caller"), describeHolders(s))}
-	case timeoutCount > 0:
-		return diagnosis{statusDegraded, fmt.Sprintf("%s got no connection in the last %v%s.",
-			formatCount(timeoutCount, "caller"), roundDuration(s.recentPeriod), describeHolders(s))}
+// diagnose reports every fault, so that none hides another.
+func (s symptoms) diagnose() diagnosis {
+	if s.faults.IsClosed {
+		return diagnosis{Status: statusUnhealthy, Reason: s.describeShutdown()}
 	}
-	for _, reason := range []pool.CloseReason{pool.ClosedReadOnly, pool.ClosedDead, pool.ClosedSuspect, pool.ClosedByHook} {
-		if count := stats.Closes[reason] - s.earlierStats.Closes[reason]; count > 1 {
-			return diagnosis{statusDegraded, fmt.Sprintf("%d connections were closed with reason %q in the last %v.", count, reason, roundDuration(s.recentPeriod))}
-		}
-	}
-	return diagnosis{statusHealthy, "The database is responding."}
+	result := newDiagnosis(s.healthErr, "The database is responding.",
+		s.describeHealthFailure(),
+		s.describeFailingDials(),
+		cmp.Or(s.describeFullPool(), s.describeLongWaits()),
+		cmp.Or(s.describeLeak(), s.describeHolders()),
+		s.describeTimeouts(),
+		s.describeCloses(),
+		s.describeFailedRotation(),
+	)
+	result.History = s.describePastDialFailure()
+	return result
 }
 
-// describeHolders distinguishes slow statements from application code that holds
-// connections between statements.
-func describeHolders(s symptoms) string {
-	all := countHolders(s.groups, func(holderReport) bool { return true })
-	running := countHolders(s.groups, func(h holderReport) bool { return h.RunningFor > 0 })
-	switch {
-	case all.count == 0:
+func (s symptoms) describeShutdown() string {
+	if s.stats.Active == 0 {
+		return "The pool is closed."
+	}
+	return fmt.Sprintf("The pool is shutting down, with %s still held.", formatCount(s.stats.Active, "connection"))
+}
+
+func (s symptoms) describeHealthFailure() string {
+	if s.healthErr == nil || s.isUnverifiable() {
 		return ""
-	case 2*running.count >= all.count:
-		return fmt.Sprintf("; statements are running on %d of %s, for up to %v",
-			running.count, formatCount(all.count, "active connection"), roundDuration(running.maxRunningFor))
 	}
-	return fmt.Sprintf("; the application is running no statement on %d of %s, held for up to %v",
-		all.count-running.count, formatCount(all.count, "active connection"), roundDuration(all.maxAge))
+	return "The health check failed: " + formatError(s.healthErr.Error()) + "."
 }
 
-type holderSummary struct {
-	count                 int
-	maxAge, maxRunningFor time.Duration
+// isUnverifiable reports whether CheckHealth fails for lack of a connection to check. describeFullPool then
+// explains the failure with current figures, where the check's error may be seconds old.
+func (s symptoms) isUnverifiable() bool {
+	return s.healthErr != nil && isAtMaxSize(s.stats) && time.Since(s.stats.LastRoundTrip) >= responseWindow
 }
 
-func countHolders(groups []*holderGroup, isMatch func(holderReport) bool) (summary holderSummary) {
-	for _, group := range groups {
-		for _, h := range group.Holders {
-			if isMatch(h) {
-				summary = holderSummary{summary.count + 1, max(summary.maxAge, h.Age), max(summary.maxRunningFor, h.RunningFor)}
-			}
+func (s symptoms) describeFailingDials() string {
+	if !s.areDialsFailing() || s.isDialErrorInHealthFailure() {
+		return ""
+	}
+	return fmt.Sprintf("The last attempt to open a connection failed %s: %s.",
+		formatAge(s.faults.DialFailures.Age), formatError(s.faults.LastDialError))
+}
+
+// areDialsFailing needs more than Stats.DialError, which remains until the pool next needs to dial.
+func (s symptoms) areDialsFailing() bool {
+	needsDial := s.countWaiters() > 0 && !s.isFull()
+	return s.stats.DialError != nil && (needsDial || s.faults.DialFailures.IsAnyWithin(ongoingPeriod))
+}
+
+func (s symptoms) isDialErrorInHealthFailure() bool {
+	return strings.Contains(s.describeHealthFailure(), formatError(s.faults.LastDialError))
+}
+
+func (s symptoms) describePastDialFailure() string {
+	if s.areDialsFailing() || s.isDialErrorInHealthFailure() || s.faults.LastDialError == "" {
+		return ""
+	}
+	var outcome string
+	if s.stats.DialError != nil {
+		outcome = ", and none has succeeded since"
+	}
+	return fmt.Sprintf("An earlier attempt to open a connection failed %s%s: %s.",
+		formatAge(s.faults.DialFailures.Age), outcome, formatError(s.faults.LastDialError))
+}
+
+// countWaiters omits background callers, which are meant to wait.
+func (s symptoms) countWaiters() int { return s.stats.Waiting - s.stats.BackgroundWaiting }
+
+func (s symptoms) isFull() bool { return s.stats.Active > 0 && s.stats.Active >= s.stats.SizeLimit }
+
+// isExhausted reports whether the pool is full, and callers fail or are blocked because of it.
+func (s symptoms) isExhausted() bool {
+	isBlocking := s.countWaiters() > 0 && s.faults.LongestWait >= longWait
+	return s.isFull() && (isBlocking || s.faults.FullPoolTimeouts.IsAnyWithin(ongoingPeriod) || s.isUnverifiable())
+}
+
+func (s symptoms) describeFullPool() string {
+	var state string
+	switch {
+	case s.isExhausted():
+		state = "exhausted"
+	case s.isFull() && s.countWaiters() > 0:
+		state = "full"
+	default:
+		return ""
+	}
+	text := fmt.Sprintf("The pool is %s, with %s held", state, formatCount(s.stats.Active, "connection"))
+	if s.countWaiters() > 0 {
+		text += " and " + s.formatWaiters()
+	}
+	if s.isUnverifiable() {
+		text += fmt.Sprintf(", and fails its health check after %v without a response",
+			roundDuration(time.Since(s.stats.LastRoundTrip)))
+	}
+	return text + "."
+}
+
+// describeLongWaits is for a pool that is not full, where a waiter depends on a dial or a check.
+func (s symptoms) describeLongWaits() string {
+	if s.countWaiters() == 0 || s.faults.LongestWait < longWait {
+		return ""
+	}
+	return fmt.Sprintf("The pool is opening %s and checking %d, with %s.",
+		formatCount(s.stats.Opening, "connection"), s.stats.Checking, s.formatWaiters())
+}
+
+func (s symptoms) formatWaiters() string {
+	return fmt.Sprintf("%s waiting for up to %v",
+		formatCount(s.stats.Waiting, "caller"), roundDuration(s.faults.LongestWait))
+}
+
+func (s symptoms) describeLeak() string {
+	leaks := summarizeHolders(s.groups, func(h holderReport) bool { return h.PossibleLeak })
+	unclosed := summarizeHolders(s.groups, func(h holderReport) bool {
+		return h.PossibleLeak && (h.InTx || h.OpenRows > 0)
+	})
+	// A few long-held sql.Conns, as for LISTEN or an advisory lock, are normal.
+	holdsHalfOfPool := leaks.count > 1 && 2*leaks.count >= s.stats.SizeLimit
+	if unclosed.count == 0 && !holdsHalfOfPool {
+		return ""
+	}
+	return fmt.Sprintf("Possible leak: %d of %s held with no statement for up to %v.", leaks.count,
+		formatCount(max(s.stats.SizeLimit, s.stats.Active), "connection"), roundDuration(leaks.maxIdleFor))
+}
+
+// describeHolders says whether slow statements fill the pool, or code that holds connections between them.
+func (s symptoms) describeHolders() string {
+	running := summarizeHolders(s.groups, func(h holderReport) bool { return h.RunningFor > 0 })
+	idle := summarizeHolders(s.groups, func(h holderReport) bool { return h.RunningFor == 0 })
+	holderCount := running.count + idle.count
+	switch {
+	case holderCount == 0, s.describeFullPool() == "":
+		return ""
+	case running.count >= idle.count:
+		return fmt.Sprintf("Statements are running on %d of %d, for up to %v.",
+			running.count, holderCount, roundDuration(running.maxRunningFor))
+	}
+	return fmt.Sprintf("The application has run no statement on %d of %d for up to %v.",
+		idle.count, holderCount, roundDuration(idle.maxIdleFor))
+}
+
+func (s symptoms) describeTimeouts() string {
+	timeouts := s.faults.Timeouts
+	if timeouts.Count == 0 {
+		return ""
+	}
+	var cause string
+	switch fullPoolCount := s.faults.FullPoolTimeouts.Count; fullPoolCount {
+	case timeouts.Count:
+		cause = "because the pool was full"
+	case 0:
+		cause = "although the pool was not full"
+	default:
+		cause = fmt.Sprintf("%d of them because the pool was full", fullPoolCount)
+	}
+	return fmt.Sprintf("%s got no connection in the last minute, %s, most recently %s.",
+		formatCount(timeouts.Count, "caller"), cause, formatAge(timeouts.Age))
+}
+
+// describeCloses reports repeated closes for a reason that indicates a fault.
+func (s symptoms) describeCloses() string {
+	faultyReasons := []pool.CloseReason{pool.ClosedReadOnly, pool.ClosedDead, pool.ClosedSuspect, pool.ClosedByHook}
+	for _, reason := range faultyReasons {
+		closes := s.faults.Closes[reason.String()]
+		if closes.Count > 1 && closes.IsAnyWithin(ongoingPeriod) {
+			return fmt.Sprintf("%d connections were closed with reason %q in the last minute.", closes.Count, reason)
 		}
 	}
-	return summary
+	return ""
 }
 
-// getSafeDialError returns stats.DialError as the JSON encoding has it: without the
-// text of a hook's error or a panic, which can quote query arguments.
-func getSafeDialError(stats pool.Stats) error {
-	var decoded pool.Stats
-	encoded, err := json.Marshal(stats)
-	if err == nil {
-		err = json.Unmarshal(encoded, &decoded)
+func (s symptoms) describeFailedRotation() string {
+	if s.faults.LastRotationError == "" {
+		return ""
 	}
-	return cmp.Or(err, decoded.DialError)
-}
-
-// formatError returns the text of err on one line, for use inside a sentence.
-func formatError(err error) string {
-	text := strings.Join(strings.Fields(redact.Text(err.Error())), " ")
-	return strings.TrimSuffix(strings.TrimPrefix(text, "pool: "), ".")
-}
-
-func formatCount(count int, noun string) string {
-	if count != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", count, noun)
-}
-
-func roundDuration(d time.Duration) time.Duration {
-	if d < time.Second {
-		return d.Round(time.Millisecond)
-	}
-	return d.Round(time.Second)
+	return fmt.Sprintf("A rotation failed %s, so the pool still uses its previous DSN: %s.",
+		formatAge(s.faults.RotationFailures.Age), formatError(s.faults.LastRotationError))
 }

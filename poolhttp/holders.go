@@ -2,15 +2,19 @@ package poolhttp
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/pool/pool"
 	"github.com/pool/pool/internal/redact"
 )
 
-// defaultLeakThreshold applies to a pool without WithLeakThreshold. It only labels
-// holders on the page.
-const defaultLeakThreshold = 30 * time.Second
+const (
+	// defaultLeakThreshold applies to a pool without WithLeakThreshold. It only labels holders on the page.
+	defaultLeakThreshold = 30 * time.Second
+	// maxStatementLength reaches past the column list of an ORM's query, and bounds the cost of a bulk insert.
+	maxStatementLength = 8 << 10
+)
 
 // holderGroup is the holders whose statements are equal once literals are removed.
 type holderGroup struct {
@@ -27,10 +31,11 @@ type holderReport struct {
 	ConnID       uint64
 	Age          time.Duration
 	RunningFor   time.Duration `json:",omitzero"`
+	IdleFor      time.Duration `json:",omitzero"`
 	InTx         bool          `json:",omitzero"`
 	OpenRows     int           `json:",omitzero"`
 	Background   bool          `json:",omitzero"`
-	PossibleLeak bool          `json:",omitzero"` // held beyond the leak threshold, with no statement running
+	PossibleLeak bool          `json:",omitzero"` // IdleFor has reached the leak threshold
 	StackIndex   *int          `json:",omitzero"` // in holderGroup.Stacks; nil if no stack was recorded
 }
 
@@ -39,29 +44,37 @@ type stackReport struct {
 	HolderCount int
 }
 
-// groupHolders preserves the order of holders, so the first group has the oldest.
+// groupHolders returns the largest group first. It preserves the order of holders within a group, and among
+// groups of one size.
 func groupHolders(holders []pool.Holder, leakThreshold time.Duration) []*holderGroup {
 	leakThreshold = cmp.Or(leakThreshold, defaultLeakThreshold)
 	groups := []*holderGroup{}
 	byStatement := map[string]*holderGroup{}
-	byRawSQL := map[string]*holderGroup{} // avoids repeating redact.SQL, which dominates the cost
+	statementByRawSQL := map[string]string{} // avoids repeating the redaction, which dominates the cost
 	for _, holder := range holders {
-		group := byRawSQL[holder.LastSQL]
+		statement, isKnown := statementByRawSQL[holder.LastSQL]
+		if !isKnown {
+			statement = redact.SQLPrefix(holder.LastSQL, maxStatementLength)
+			statementByRawSQL[holder.LastSQL] = statement
+		}
+		group := byStatement[statement]
 		if group == nil {
-			statement := redact.SQL(holder.LastSQL)
-			if group = byStatement[statement]; group == nil {
-				group = &holderGroup{Statement: statement, Stacks: []*stackReport{}, stackIndexes: map[string]int{}}
-				groups = append(groups, group)
-			}
-			byStatement[statement], byRawSQL[holder.LastSQL] = group, group
+			group = &holderGroup{Statement: statement, Stacks: []*stackReport{}, stackIndexes: map[string]int{}}
+			byStatement[statement] = group
+			groups = append(groups, group)
+		}
+		var idleFor time.Duration
+		if holder.RunningFor == 0 {
+			idleFor = holder.Age
 		}
 		group.Holders = append(group.Holders, holderReport{
-			ConnID: holder.ConnID, Age: holder.Age, RunningFor: holder.RunningFor,
+			ConnID: holder.ConnID, Age: holder.Age, RunningFor: holder.RunningFor, IdleFor: idleFor,
 			InTx: holder.InTx, OpenRows: holder.OpenRows, Background: holder.Background,
-			PossibleLeak: holder.Age >= leakThreshold && holder.RunningFor == 0,
+			PossibleLeak: idleFor >= leakThreshold,
 			StackIndex:   group.addStack(holder.Stack),
 		})
 	}
+	slices.SortStableFunc(groups, func(a, b *holderGroup) int { return cmp.Compare(len(b.Holders), len(a.Holders)) })
 	return groups
 }
 
@@ -78,4 +91,24 @@ func (g *holderGroup) addStack(stack string) *int {
 	}
 	g.Stacks[index].HolderCount++
 	return &index
+}
+
+// holderSummary describes the holders that match a condition.
+type holderSummary struct {
+	count         int
+	maxRunningFor time.Duration
+	maxIdleFor    time.Duration
+}
+
+func summarizeHolders(groups []*holderGroup, isMatch func(holderReport) bool) (summary holderSummary) {
+	for _, group := range groups {
+		for _, holder := range group.Holders {
+			if isMatch(holder) {
+				summary.count++
+				summary.maxRunningFor = max(summary.maxRunningFor, holder.RunningFor)
+				summary.maxIdleFor = max(summary.maxIdleFor, holder.IdleFor)
+			}
+		}
+	}
+	return summary
 }

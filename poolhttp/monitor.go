@@ -10,11 +10,10 @@ import (
 )
 
 const (
-	// healthCheckInterval keeps polling from pinging or dialing more often than a
-	// readiness probe does.
-	healthCheckInterval = 5 * time.Second
+	// failedCheckInterval keeps polling from dialing a failing server more often than a readiness probe does.
+	failedCheckInterval = 5 * time.Second
 	// maxResultAge is how long a check's result may be shown while the next check runs.
-	maxResultAge = 3 * healthCheckInterval
+	maxResultAge = 3 * failedCheckInterval
 	// maxCheckWait is how long a poll waits for a running check if it has a recent
 	// result. Without it, an unresponsive server would freeze the charts.
 	maxCheckWait = 100 * time.Millisecond
@@ -24,16 +23,17 @@ const (
 type monitor struct {
 	namedPool
 
-	mu               sync.Mutex
-	latest, previous *healthCheck // previous has finished
+	mu       sync.Mutex
+	latest   *healthCheck
+	previous *healthCheck // has finished
 }
 
 // healthCheck is one call of CheckHealth.
 type healthCheck struct {
-	startedAt time.Time
-	stats     pool.Stats // at startedAt
-	done      chan struct{}
-	err       error // valid once done is closed
+	startedAt    time.Time
+	wasAtMaxSize bool
+	done         chan struct{}
+	err          error // valid once done is closed
 }
 
 // poolReport is one pool in the JSON response.
@@ -41,6 +41,7 @@ type poolReport struct {
 	Name string
 	diagnosis
 	Stats        pool.Stats
+	Recent       inspect.Faults
 	HolderGroups []*holderGroup
 	Options      []inspect.Option
 }
@@ -48,40 +49,35 @@ type poolReport struct {
 func (m *monitor) buildReport() poolReport {
 	report := poolReport{Name: m.name, HolderGroups: []*holderGroup{}, Options: []inspect.Option{}}
 	if m.connector == nil {
-		report.diagnosis = diagnosis{statusUnhealthy, "The connector passed to NewDebugHandler is nil."}
+		report.diagnosis = diagnosis{Status: statusUnhealthy, Reason: "The connector passed to NewDebugHandler is nil."}
 		return report
 	}
-	check, baseline := m.getHealth()
+	healthErr := m.getHealth() // It can block, so the figures are read after it.
 	description := inspect.Describe(m.connector)
-	report.Stats, report.Options = m.connector.Stats(), description.Options
+	report.Options = description.Options
+	report.Stats = m.connector.Stats()
+	report.Recent = inspect.GetFaults(m.connector)
 	report.HolderGroups = groupHolders(m.connector.Holders(), description.LeakThreshold)
-	report.diagnosis = diagnose(symptoms{
-		healthErr:    check.err,
-		stats:        report.Stats,
-		groups:       report.HolderGroups,
-		earlierStats: baseline.stats,
-		recentPeriod: time.Since(baseline.startedAt),
-	})
+	report.diagnosis = symptoms{healthErr, report.Stats, report.Recent, report.HolderGroups}.diagnose()
 	return report
 }
 
-// getHealth returns the most recent finished check, and the check from which to
-// count recent timeouts and closes.
-func (m *monitor) getHealth() (check, baseline *healthCheck) {
+// getHealth returns the result of the most recent check that has finished.
+func (m *monitor) getHealth() error {
 	latest, previous := m.startCheckIfDue()
-	if previous == nil || time.Since(previous.startedAt) > maxResultAge {
+	hasRecentResult := previous != nil && time.Since(previous.startedAt) <= maxResultAge
+	if !hasRecentResult {
 		<-latest.done
-		return latest, latest
+		return latest.err
 	}
 	select {
 	case <-latest.done:
-		return latest, previous
 	case <-time.After(maxCheckWait - time.Since(latest.startedAt)):
-		if latest.isDone() {
-			return latest, previous
-		}
-		return previous, previous
 	}
+	if latest.isDone() {
+		return latest.err
+	}
+	return previous.err
 }
 
 func (m *monitor) startCheckIfDue() (latest, previous *healthCheck) {
@@ -89,8 +85,9 @@ func (m *monitor) startCheckIfDue() (latest, previous *healthCheck) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.latest == nil || m.latest.isStale(stats) {
-		check := &healthCheck{startedAt: time.Now(), stats: stats, done: make(chan struct{})}
-		m.latest, m.previous = check, m.latest
+		check := &healthCheck{startedAt: time.Now(), wasAtMaxSize: isAtMaxSize(stats), done: make(chan struct{})}
+		m.previous = m.latest
+		m.latest = check
 		go func() {
 			defer close(check.done)
 			check.err = m.checkHealth(context.Background()) // Clients share the check, so none may cancel it.
@@ -99,10 +96,14 @@ func (m *monitor) startCheckIfDue() (latest, previous *healthCheck) {
 	return m.latest, m.previous
 }
 
-// isStale reports whether to check again. A failure is stale as soon as the
-// server responds, because CheckHealth then needs no round trip of its own.
+// isStale reports whether to check again. A result is reused only where another check would dial a server
+// that has just failed. While the server responds, CheckHealth limits its own round trips.
 func (c *healthCheck) isStale(stats pool.Stats) bool {
-	return c.isDone() && (time.Since(c.startedAt) >= healthCheckInterval || c.err != nil && stats.LastRoundTrip.After(c.startedAt))
+	if !c.isDone() {
+		return false
+	}
+	hasServerFailed := c.err != nil && !c.wasAtMaxSize && !stats.LastRoundTrip.After(c.startedAt)
+	return !hasServerFailed || time.Since(c.startedAt) >= failedCheckInterval
 }
 
 func (c *healthCheck) isDone() bool {
@@ -113,3 +114,6 @@ func (c *healthCheck) isDone() bool {
 		return false
 	}
 }
+
+// isAtMaxSize reports whether every connection is held, so that CheckHealth can neither ping nor dial.
+func isAtMaxSize(stats pool.Stats) bool { return stats.Active > 0 && stats.Active >= stats.MaxSize }

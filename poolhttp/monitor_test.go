@@ -9,25 +9,27 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/pool/pool/internal/testutil/adaptertest"
 	"github.com/pool/pool/internal/testutil/fakedriver"
 )
 
 func TestDebugHandlerWithoutPollsMakesNoDriverCalls(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t)
-		serveRequest(NewDebugHandler(f.connector), http.MethodGet, "/", "text/html")
+		serveRequest(NewDebugHandler(f.Connector), http.MethodGet, "/", "text/html")
 		synctest.Sleep(time.Hour)
-		assert.Zero(t, f.server.CountCalls(fakedriver.Connect))
+		assert.Zero(t, f.Server.CountCalls(fakedriver.Connect))
 	})
 }
 
 func TestPollsFromManyClientsCostNoMoreThanOneReadinessProbe(t *testing.T) {
-	for name, dialErr := range map[string]error{"healthy": nil, "down": errDial, "login refused": fakedriver.SQLError("28P01")} {
+	dialErrors := map[string]error{"healthy": nil, "down": errDial, "login refused": adaptertest.ErrLoginRefused}
+	for name, dialErr := range dialErrors {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				polled, probed := newFixture(t), newFixture(t)
-				polled.server.FailCalls(fakedriver.Connect, dialErr)
-				probed.server.FailCalls(fakedriver.Connect, dialErr)
+				polled.Server.FailCalls(fakedriver.Connect, dialErr)
+				probed.Server.FailCalls(fakedriver.Connect, dialErr)
 				var clients sync.WaitGroup
 				startClient := func(handler http.Handler, interval time.Duration) {
 					clients.Go(func() {
@@ -37,15 +39,15 @@ func TestPollsFromManyClientsCostNoMoreThanOneReadinessProbe(t *testing.T) {
 						}
 					})
 				}
-				startClient(NewReadinessHandler(probed.connector), healthCheckInterval)
-				debugHandler := NewDebugHandler(polled.connector)
+				startClient(NewReadinessHandler(probed.Connector), failedCheckInterval)
+				debugHandler := NewDebugHandler(polled.Connector)
 				for range 5 {
 					startClient(debugHandler, time.Second)
 				}
 				clients.Wait()
 
 				countRoundTrips := func(f fixture) int {
-					return f.server.CountCalls(fakedriver.Connect) + f.server.CountCalls(fakedriver.Ping)
+					return f.Server.CountCalls(fakedriver.Connect) + f.Server.CountCalls(fakedriver.Ping)
 				}
 				assert.Positive(t, countRoundTrips(polled))
 				assert.LessOrEqual(t, countRoundTrips(polled), countRoundTrips(probed))
@@ -57,11 +59,11 @@ func TestPollsFromManyClientsCostNoMoreThanOneReadinessProbe(t *testing.T) {
 func TestPollsStayFastWhileServerIsUnresponsive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t)
-		handler := NewDebugHandler(f.connector)
+		handler := NewDebugHandler(f.Connector)
 		result := getDiagnosis(t, handler)
 		assert.Equal(t, statusHealthy, result.Status)
 
-		f.blockCalls(t, fakedriver.Connect, fakedriver.Ping)
+		f.BlockCalls(t, fakedriver.Connect, fakedriver.Ping)
 		for range 15 {
 			synctest.Sleep(time.Second)
 			assert.LessOrEqual(t, measureDuration(func() { result = getDiagnosis(t, handler) }), maxCheckWait)
@@ -73,10 +75,10 @@ func TestPollsStayFastWhileServerIsUnresponsive(t *testing.T) {
 func TestFirstPollAfterIdlePeriodWaitsForNewResult(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t)
-		handler := NewDebugHandler(f.connector)
+		handler := NewDebugHandler(f.Connector)
 		assert.Equal(t, statusHealthy, getDiagnosis(t, handler).Status)
 
-		f.blockCalls(t, fakedriver.Connect, fakedriver.Ping)
+		f.BlockCalls(t, fakedriver.Connect, fakedriver.Ping)
 		synctest.Sleep(time.Minute)
 		assert.Equal(t, statusUnhealthy, getDiagnosis(t, handler).Status)
 	})
@@ -85,13 +87,13 @@ func TestFirstPollAfterIdlePeriodWaitsForNewResult(t *testing.T) {
 func TestPollReportsRecoveryAsSoonAsQuerySucceeds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t)
-		handler := NewDebugHandler(f.connector)
-		f.server.FailCalls(fakedriver.Connect, errDial)
+		handler := NewDebugHandler(f.Connector)
+		f.Server.FailCalls(fakedriver.Connect, errDial)
 		assert.Equal(t, statusUnhealthy, getDiagnosis(t, handler).Status)
 
-		f.server.SetFault(fakedriver.Connect, nil)
+		f.Server.SetFault(fakedriver.Connect, nil)
 		synctest.Sleep(time.Second)
-		f.leakRows(t, "select 1")
+		f.LeakRows(t, "select 1")
 		assert.Equal(t, statusHealthy, getDiagnosis(t, handler).Status)
 	})
 }

@@ -23,12 +23,13 @@ func assertProbeResponse(t *testing.T, handler http.Handler, expectedStatus int,
 func TestReadinessHandlerNamesFailingPoolWithoutErrorTextAndRecovers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		healthy, failing := newFixture(t, pool.WithName("users")), newFixture(t, pool.WithName("orders"))
-		handler := NewReadinessHandler(healthy.connector, failing.connector)
+		handler := NewReadinessHandler(healthy.Connector, failing.Connector)
 
-		failing.server.FailCalls(fakedriver.Connect, errDial)
-		assertProbeResponse(t, handler, http.StatusServiceUnavailable, "orders: not ready: cannot connect to the database\n")
+		failing.Server.FailCalls(fakedriver.Connect, errDial)
+		assertProbeResponse(t, handler, http.StatusServiceUnavailable,
+			"orders: not ready: cannot connect to the database\n")
 
-		failing.server.SetFault(fakedriver.Connect, nil)
+		failing.Server.SetFault(fakedriver.Connect, nil)
 		assertProbeResponse(t, handler, http.StatusOK, "ready\n")
 	})
 }
@@ -36,30 +37,34 @@ func TestReadinessHandlerNamesFailingPoolWithoutErrorTextAndRecovers(t *testing.
 func TestReadinessHandlerWithAllConnsLeakedFailsWithoutSQL(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t, pool.WithMaxSize(1))
-		f.leakRows(t, "select salary from employee")
+		f.LeakRows(t, "select salary from employee")
 		synctest.Sleep(defaultLeakThreshold)
-		assertProbeResponse(t, NewReadinessHandler(f.connector), http.StatusServiceUnavailable, "pool 1: not ready: the health check failed\n")
+		assertProbeResponse(t, NewReadinessHandler(f.Connector), http.StatusServiceUnavailable,
+			"pool 1: not ready: the health check failed\n")
 	})
 }
 
 func TestReadinessHandlerChecksUnresponsivePoolsWithinOneTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		first, second := newFixture(t), newFixture(t)
-		first.blockCalls(t, fakedriver.Connect)
-		second.blockCalls(t, fakedriver.Connect)
+		first.BlockCalls(t, fakedriver.Connect)
+		second.BlockCalls(t, fakedriver.Connect)
+		handler := NewReadinessHandler(first.Connector, second.Connector)
 		assert.Equal(t, healthCheckTimeout, measureDuration(func() {
-			assertProbeResponse(t, NewReadinessHandler(first.connector, second.connector), http.StatusServiceUnavailable,
+			assertProbeResponse(t, handler, http.StatusServiceUnavailable,
 				"pool 1: not ready: the health check failed\npool 2: not ready: the health check failed\n")
 		}))
 	})
 }
 
 func TestReadinessHandlerFailsForNilClosedOrInvalidConnector(t *testing.T) {
-	closed := newFixture(t).connector
+	closed := newFixture(t).Connector
 	require.NoError(t, closed.Close())
-	handler := NewReadinessHandler(nil, closed, newFixture(t, pool.WithMaxSize(-1)).connector)
+	handler := NewReadinessHandler(nil, closed, newFixture(t, pool.WithMaxSize(-1)).Connector)
 	assertProbeResponse(t, handler, http.StatusServiceUnavailable,
-		"pool 1: not ready: the connector is nil\npool 2: not ready: the pool is closed\npool 3: not ready: the health check failed\n")
+		"pool 1: not ready: the connector is nil\n"+
+			"pool 2: not ready: the pool is closed\n"+
+			"pool 3: not ready: the health check failed\n")
 }
 
 func TestReadinessHandlerWithoutConnectorsSucceeds(t *testing.T) {

@@ -55,4 +55,6 @@ func ExampleWithMetrics() {
 	// sql.pool.oldest_holder_age
 	// sql.pool.session_key.hits
 	// sql.pool.session_key.switches
+	// sql.pool.rotation.failures
+	// sql.pool.rotation.failing
 }

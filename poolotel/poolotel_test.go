@@ -95,6 +95,7 @@ func TestInstrumentsMatchStateOfPool(t *testing.T) {
 			"sql.pool.size.limit": 5, "sql.pool.background.limit": 3,
 			"sql.pool.background.active": 0, "sql.pool.background.waiting": 0,
 			"sql.pool.session_key.hits": 0, "sql.pool.session_key.switches": 0,
+			"sql.pool.rotation.failures": 0, "sql.pool.rotation.failing": 0,
 		}
 		assert.Equal(t, expected, sdk.collectPool(t, "main"))
 		assert.Equal(t, expected, sdk.collectPoints(t, "db.namespace", "shop"))
@@ -139,6 +140,8 @@ func TestInstrumentsHaveExpectedTypesAndUnits(t *testing.T) {
 		"sql.pool.background.waiting":   "UpDownCounter of {request}",
 		"sql.pool.session_key.hits":     "counter of {borrow}",
 		"sql.pool.session_key.switches": "counter of {borrow}",
+		"sql.pool.rotation.failures":    "counter of {rotation}",
+		"sql.pool.rotation.failing":     "UpDownCounter of {pool}",
 	}, actual)
 }
 
@@ -185,6 +188,15 @@ func TestFailedDialIsNotTimed(t *testing.T) {
 	sdk := newSDK()
 	adaptertest.FailDial(t, poolotel.WithMetrics(sdk, "main"))
 	assert.NotContains(t, sdk.collectPool(t, "main"), "create_time/count")
+}
+
+func TestRotationIsFailingUntilOneSucceeds(t *testing.T) {
+	const failures, failing = "sql.pool.rotation.failures", "sql.pool.rotation.failing"
+	sdk := newSDK()
+	rotateAgain := adaptertest.FailRotation(t, poolotel.WithMetrics(sdk, "main"))
+	assert.Subset(t, sdk.collectPool(t, "main"), map[string]float64{failures: 1, failing: 1})
+	rotateAgain()
+	assert.Subset(t, sdk.collectPool(t, "main"), map[string]float64{failures: 1, failing: 0})
 }
 
 func TestPoolsShareAProviderUntilClosed(t *testing.T) {

@@ -39,6 +39,10 @@ func observeStats(in *instruments, c *pool.Connector, attrs []attribute.KeyValue
 		"Borrows of a connection that already had the session key.")
 	keySwitches := in.newCounter("sql.pool.session_key.switches", "{borrow}",
 		"Borrows that ran the borrow hooks for another session key.")
+	rotationFailures := in.newCounter("sql.pool.rotation.failures", "{rotation}",
+		"Rotations that failed.")
+	rotationFailing := in.newUpDownCounter("sql.pool.rotation.failing", "{pool}",
+		"1 if the last rotation failed, otherwise 0.")
 
 	all := withAttributes(attrs)
 	idle := withAttributes(attrs, stateKey.String("idle"))
@@ -60,6 +64,15 @@ func observeStats(in *instruments, c *pool.Connector, attrs []attribute.KeyValue
 		o.ObserveFloat64(oldestHolderAge, s.OldestHolderAge.Seconds(), all)
 		o.ObserveInt64(keyHits, s.SessionKeyHits, all)
 		o.ObserveInt64(keySwitches, s.SessionKeySwitches, all)
+		o.ObserveInt64(rotationFailures, s.RotationFailures, all)
+		o.ObserveInt64(rotationFailing, encodeBool(s.RotationFailing), all)
 		return nil
 	})
+}
+
+func encodeBool(isTrue bool) int64 {
+	if isTrue {
+		return 1
+	}
+	return 0
 }

@@ -28,16 +28,28 @@ groups:
           summary: A connection of pool {{ $labels.db_name }} on {{ $labels.instance }} has been held for {{ $value | humanizeDuration }}.
           runbook_url: https://github.com/pool/pool/blob/main/docs/alerts.md#poolconnectionleak
 
-      # sql_pool_dial_failing stays 1 until the next dial, so one failure alone must not fire.
-      # The range is long because the pool stops retrying a refused login.
+      # sql_pool_dial_failing stays 1 until the next dial, which a pool with enough connections does not need,
+      # so the failures must continue. The pool stops retrying a refused login, so that has a longer range.
       - alert: PoolDialsFailing
-        expr: sql_pool_dial_failing == 1 and increase(sql_pool_dial_failures_total[15m]) >= 3
-        for: 2m
+        expr: |
+          (sql_pool_dial_failing == 1 and increase(sql_pool_dial_failures_total[2m]) > 0)
+          or (sql_pool_login_refused == 1 and increase(sql_pool_dial_failures_total[15m]) >= 3)
+        for: 3m
         labels:
           severity: critical
         annotations:
           summary: Pool {{ $labels.db_name }} on {{ $labels.instance }} cannot open connections.
           runbook_url: https://github.com/pool/pool/blob/main/docs/alerts.md#pooldialsfailing
+
+      # The delay lets the application retry a rotation that met a brief outage.
+      - alert: PoolRotationFailed
+        expr: sql_pool_rotation_failing == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: A rotation of pool {{ $labels.db_name }} on {{ $labels.instance }} failed, so it still uses its previous DSN.
+          runbook_url: https://github.com/pool/pool/blob/main/docs/alerts.md#poolrotationfailed
 
       # More closes a minute than the size limit, and more than 10, for one reason.
       - alert: PoolConnectionChurn

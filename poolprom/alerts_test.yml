@@ -78,16 +78,20 @@ tests:
       - {series: 'sql_pool_dial_failures_total{instance="app", db_name="outage"}', values: 0+40x8 320x7}
       - {series: 'sql_pool_dial_failing{instance="app", db_name="login-refused"}', values: 0 1x15}
       - {series: 'sql_pool_dial_failures_total{instance="app", db_name="login-refused"}', values: 0 6x15}
+      - {series: 'sql_pool_login_refused{instance="app", db_name="login-refused"}', values: 0 1x15}
+      - {series: 'sql_pool_dial_failing{instance="app", db_name="no-dial-since-outage"}', values: 0 1x15}
+      - {series: 'sql_pool_dial_failures_total{instance="app", db_name="no-dial-since-outage"}', values: 0 12x15}
+      - {series: 'sql_pool_login_refused{instance="app", db_name="no-dial-since-outage"}', values: 0x16}
       - {series: 'sql_pool_dial_failing{instance="app", db_name="single-failure"}', values: 0 1x15}
       - {series: 'sql_pool_dial_failures_total{instance="app", db_name="single-failure"}', values: 0 1x15}
       - {series: 'sql_pool_dial_failing{instance="app", db_name="short-outage"}', values: 0 1 1 0x12}
       - {series: 'sql_pool_dial_failures_total{instance="app", db_name="short-outage"}', values: 0 40 80x13}
     alert_rule_test:
       - alertname: PoolDialsFailing
-        eval_time: 2m
+        eval_time: 3m
         exp_alerts: []
       - alertname: PoolDialsFailing
-        eval_time: 3m
+        eval_time: 4m
         exp_alerts:
           - exp_labels: {severity: critical, instance: app, db_name: outage}
             exp_annotations:
@@ -104,6 +108,26 @@ tests:
             exp_annotations:
               summary: Pool login-refused on app cannot open connections.
               runbook_url: https://github.com/pool/pool/blob/main/docs/alerts.md#pooldialsfailing
+
+  - name: PoolRotationFailed fires until a rotation succeeds
+    interval: 1m
+    input_series:
+      - {series: 'sql_pool_rotation_failing{instance="app", db_name="mistyped"}', values: 0 1x30 0x5}
+      - {series: 'sql_pool_rotation_failing{instance="app", db_name="retried"}', values: 0 1 0x35}
+    alert_rule_test:
+      - alertname: PoolRotationFailed
+        eval_time: 1m
+        exp_alerts: []
+      - alertname: PoolRotationFailed
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: app, db_name: mistyped}
+            exp_annotations:
+              summary: A rotation of pool mistyped on app failed, so it still uses its previous DSN.
+              runbook_url: https://github.com/pool/pool/blob/main/docs/alerts.md#poolrotationfailed
+      - alertname: PoolRotationFailed
+        eval_time: 33m
+        exp_alerts: []
 
   - name: PoolConnectionChurn fires on sustained closes, and names the reason
     interval: 1m

@@ -98,11 +98,33 @@ func TestFailedDialIsCountedButNotTimed(t *testing.T) {
 		assert.Subset(t, gatherSamples(t, reg, "main"), map[string]float64{
 			"sql_pool_dials_total":                       1,
 			"sql_pool_dial_failures_total":               1,
+			"sql_pool_login_refused":                     0,
 			"sql_pool_dial_failing":                      1,
 			"sql_pool_dial_seconds_count":                0,
 			"sql_pool_last_round_trip_timestamp_seconds": 0,
 		})
 	})
+}
+
+func TestLoginIsRefusedUntilDialSucceeds(t *testing.T) {
+	reg := prometheus.NewPedanticRegistry()
+	f := adaptertest.NewFixture(t, poolprom.WithMetrics(reg, "main"))
+	f.Server.FailCalls(fakedriver.Connect, adaptertest.ErrLoginRefused)
+	require.ErrorIs(t, f.DB.Ping(), adaptertest.ErrLoginRefused)
+	assert.Subset(t, gatherSamples(t, reg, "main"), map[string]float64{"sql_pool_login_refused": 1})
+
+	f.Server.SetFault(fakedriver.Connect, nil)
+	require.NoError(t, f.DB.Ping())
+	assert.Subset(t, gatherSamples(t, reg, "main"), map[string]float64{"sql_pool_login_refused": 0})
+}
+
+func TestRotationIsFailingUntilOneSucceeds(t *testing.T) {
+	const failures, failing = "sql_pool_rotation_failures_total", "sql_pool_rotation_failing"
+	reg := prometheus.NewPedanticRegistry()
+	rotateAgain := adaptertest.FailRotation(t, poolprom.WithMetrics(reg, "main"))
+	assert.Subset(t, gatherSamples(t, reg, "main"), map[string]float64{failures: 1, failing: 1})
+	rotateAgain()
+	assert.Subset(t, gatherSamples(t, reg, "main"), map[string]float64{failures: 1, failing: 0})
 }
 
 func TestStatementCacheIsCounted(t *testing.T) {

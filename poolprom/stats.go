@@ -4,6 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/pool/pool"
+	"github.com/pool/pool/internal/inspect"
 )
 
 // newStatsCollector reads one snapshot for each scrape, so the figures agree.
@@ -13,6 +14,8 @@ func newStatsCollector(c *pool.Connector, labels prometheus.Labels) prometheus.C
 		out := scrape{ch, labels}
 		out.sendStandardSeries(stats)
 		out.sendPoolSeries(stats)
+		out.sendGauge("sql_pool_login_refused", encodeBool(inspect.GetFaults(c).IsLoginRefused),
+			"1 if the server refused the login at the last dial, otherwise 0.")
 	})
 }
 
@@ -67,6 +70,8 @@ func (out scrape) sendPoolSeries(s pool.Stats) {
 		"Dials, checks and closes still running after their timeout.")
 	out.sendGauge("sql_pool_dial_failing", encodeBool(s.DialError != nil),
 		"1 if the last dial failed, otherwise 0.")
+	out.sendGauge("sql_pool_rotation_failing", encodeBool(s.RotationFailing),
+		"1 if the last rotation failed, otherwise 0.")
 	out.sendGauge("sql_pool_last_round_trip_timestamp_seconds", lastRoundTrip,
 		"When the server last responded, or 0 if it never has.")
 	out.sendCounter("sql_pool_timeouts_total", float64(s.Timeouts),
@@ -75,6 +80,8 @@ func (out scrape) sendPoolSeries(s pool.Stats) {
 		"Dials started.")
 	out.sendCounter("sql_pool_dial_failures_total", float64(s.DialFailures),
 		"Dials that failed.")
+	out.sendCounter("sql_pool_rotation_failures_total", float64(s.RotationFailures),
+		"Rotations that failed.")
 	out.sendCounter("sql_pool_checks_total", float64(s.Checks),
 		"Health checks started by the pool.")
 	out.sendCounter("sql_pool_statement_hits_total", float64(s.StatementHits),

@@ -23,11 +23,13 @@ import (
 
 const rulesPath = "../../poolprom/alerts.yml"
 
-var runsPrometheus = flag.Bool("prometheus", false, "run the alerting rules on a real Prometheus, which takes 6 minutes")
+var runsPrometheus = flag.Bool("prometheus", false,
+	"run the alerting rules on a real Prometheus, which takes 6 minutes")
 
 func TestAlertRulesPassPromtoolTests(t *testing.T) {
 	promtool := findProgram(t, "promtool", "prometheus")
-	for _, args := range [][]string{{"check", "rules", rulesPath}, {"test", "rules", "../../poolprom/alerts_test.yml"}} {
+	commands := [][]string{{"check", "rules", rulesPath}, {"test", "rules", "../../poolprom/alerts_test.yml"}}
+	for _, args := range commands {
 		output, err := exec.Command(promtool, args...).CombinedOutput()
 		assert.NoError(t, err, "%s", output)
 	}
@@ -88,7 +90,10 @@ func (d deployment) setQueryLatency(latency time.Duration) {
 		if strings.Contains(s.Text, "count(*)") {
 			return oracletest.OneValue(oracletest.Number(1))
 		}
-		return oracletest.Result{Columns: []string{"ID", "NAME"}, Rows: [][]oracletest.Value{{oracletest.Number(7), oracletest.Text("Ada")}}}
+		return oracletest.Result{
+			Columns: []string{"ID", "NAME"},
+			Rows:    [][]oracletest.Value{{oracletest.Number(7), oracletest.Text("Ada")}},
+		}
 	})
 }
 
@@ -111,7 +116,8 @@ var scenarios = []scenario{
 				d.getPath(t, "/leak")
 			}
 		},
-		expectedAlerts: []string{"PoolConnectionLeak"}, pagePattern: "Possible leak: 4 of 10", logPattern: "connection leak.*getFirstEmployee",
+		expectedAlerts: []string{"PoolConnectionLeak"},
+		pagePattern:    "Possible leak: 4 of 10", logPattern: "connection leak.*getFirstEmployee",
 	},
 	{
 		name: "pile-up",
@@ -119,7 +125,8 @@ var scenarios = []scenario{
 			d.setQueryLatency(2 * time.Second)
 			d.startClients(t, "/employees", 30, 100*time.Millisecond)
 		},
-		expectedAlerts: []string{"PoolExhausted", "PoolSlowWaits"}, pagePattern: "statements are running", logPattern: "full pool.*from EMPLOYEE",
+		expectedAlerts: []string{"PoolExhausted", "PoolSlowWaits"},
+		pagePattern:    "Statements are running", logPattern: "full pool.*from EMPLOYEE",
 	},
 	{
 		name: "slow-waits",
@@ -128,12 +135,13 @@ var scenarios = []scenario{
 			d.setQueryLatency(300 * time.Millisecond)
 			d.startClients(t, "/employees", 30, 100*time.Millisecond)
 		},
-		expectedAlerts: []string{"PoolSlowWaits"}, pagePattern: "The pool is full",
+		expectedAlerts: []string{"PoolSlowWaits"}, pagePattern: "The pool is (full|exhausted)",
 	},
 	{
 		name:           "outage",
 		causeFault:     func(_ *testing.T, d deployment) { d.proxy.Close() },
-		expectedAlerts: []string{"PoolDialsFailing"}, pagePattern: "dials are failing.*connection refused", logPattern: "pool: .*connection refused",
+		expectedAlerts: []string{"PoolDialsFailing"},
+		pagePattern:    "dials are failing.*connection refused", logPattern: "pool: .*connection refused",
 	},
 	{
 		name:       "unresponsive",
@@ -155,7 +163,8 @@ var scenarios = []scenario{
 			d.writeDSN(t, "mistyped-secret")
 			require.NoError(t, d.Signal(syscall.SIGHUP))
 		},
-		pagePattern: "responding", logPattern: "rotation failed.*ORA-01017",
+		expectedAlerts: []string{"PoolRotationFailed"},
+		pagePattern:    "rotation failed.*ORA-01017", logPattern: "rotation failed.*ORA-01017",
 	},
 	{
 		name: "missed-rotation",
@@ -163,7 +172,8 @@ var scenarios = []scenario{
 			d.database.SetPassword("secret2")
 			d.database.Inject(oracletest.Reset())
 		},
-		expectedAlerts: []string{"PoolDialsFailing"}, pagePattern: "dials are failing.*ORA-01017", logPattern: "pool: .*ORA-01017",
+		expectedAlerts: []string{"PoolDialsFailing"},
+		pagePattern:    "dials are failing.*ORA-01017", logPattern: "pool: .*ORA-01017",
 	},
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -33,7 +34,8 @@ type browser struct {
 
 func openPage(t *testing.T, url string) *browser {
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(findProgram(t, "chromium", "chromium")), chromedp.StartTimeout(browserTimeout), chromedp.WindowSize(1200, 900),
+		chromedp.ExecPath(findProgram(t, "chromium", "chromium")),
+		chromedp.StartTimeout(browserTimeout), chromedp.WindowSize(1200, 900),
 		chromedp.DisableGPU, chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
 	if os.Geteuid() == 0 {
@@ -89,10 +91,31 @@ func (b *browser) evaluateScript[T any](format string, args ...any) T {
 	return runAction(b, chromedp.Evaluate[T](fmt.Sprintf(format, args...)))
 }
 
-// getTexts returns the rendered text of each visible element that matches selector.
+// getTexts returns the rendered text of each visible element that matches selector. The page orders the
+// groups of holders with CSS, so those are sorted by position.
 func (b *browser) getTexts(selector string) []string {
 	b.t.Helper()
-	return b.evaluateScript[[]string]("[...document.querySelectorAll(%q)].filter(e => e.checkVisibility()).map(e => e.innerText)", selector)
+	return b.evaluateScript[[]string](`{
+		const getGroupTop = (e) => e.closest(".group")?.getBoundingClientRect().top;
+		[...document.querySelectorAll(%q)]
+			.filter((e) => e.checkVisibility())
+			.sort((a, b) => getGroupTop(a) - getGroupTop(b) || 0)
+			.map((e) => e.innerText)
+	}`, selector)
+}
+
+// getProperty returns a property of the first match of selector. It may be a path or a method call.
+func (b *browser) getProperty[T any](selector, property string) T {
+	b.t.Helper()
+	return b.evaluateScript[T]("document.querySelector(%q).%s", selector, property)
+}
+
+// waitForTexts waits until the visible matches of selector have exactly the expected texts.
+func (b *browser) waitForTexts(selector string, expected ...string) {
+	b.t.Helper()
+	b.waitUntil(func(t assert.TestingT) bool {
+		return assert.Equal(t, strings.Join(expected, "\n"), strings.Join(b.getTexts(selector), "\n"), selector)
+	})
 }
 
 // waitForText waits until the text of the first visible match of selector matches pattern.
@@ -140,7 +163,8 @@ func (b *browser) setDisplay(colorScheme string, width, height int64) {
 func (b *browser) saveScreenshot(name string) {
 	b.t.Helper()
 	if *screenshotDirectory != "" {
-		require.NoError(b.t, os.WriteFile(filepath.Join(*screenshotDirectory, name+".png"), runAction(b, chromedp.CaptureScreenshot()), 0o644))
+		image := runAction(b, chromedp.CaptureScreenshot())
+		require.NoError(b.t, os.WriteFile(filepath.Join(*screenshotDirectory, name+".png"), image, 0o644))
 	}
 }
 

@@ -22,7 +22,8 @@ func buildExample(t *testing.T) (program string) {
 	program = filepath.Join(t.TempDir(), "webservice")
 	// -trimpath keeps local paths out of screenshots, but compiles every dependency again.
 	trimPath := fmt.Sprintf("-trimpath=%t", *screenshotDirectory != "")
-	output, err := exec.Command("go", "-C", "../..", "build", trimPath, "-o", program, "./examples/webservice").CombinedOutput()
+	build := exec.Command("go", "-C", "../..", "build", trimPath, "-o", program, "./examples/webservice")
+	output, err := build.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	return program
 }
@@ -42,7 +43,9 @@ func (e example) getPath(t *testing.T, path string) string {
 // startClients starts clientCount clients, which each request path at most once in interval.
 func (e example) startClients(t *testing.T, path string, clientCount int, interval time.Duration) {
 	for range clientCount {
-		repeatUntilTestEnds(t, interval, func() { _, _ = getBody("http://" + e.addr + path) }) // The faults make requests fail.
+		repeatUntilTestEnds(t, interval, func() {
+			_, _ = getBody("http://" + e.addr + path) // The faults make requests fail.
+		})
 	}
 }
 
@@ -64,7 +67,7 @@ func repeatUntilTestEnds(t *testing.T, interval time.Duration, action func()) {
 func TestDebugPageOfExampleLocatesLeak(t *testing.T) {
 	e := startExample(t, buildExample(t), []string{"EMPLOYEES_LEAK_THRESHOLD=2s"})
 	b := openPage(t, e.debugURL)
-	b.setDisplay("light", 1200, 850)
+	b.setDisplay("light", 1200, 1000)
 	b.waitForText(".status", "^Healthy$")
 	e.startClients(t, "/employees", 12, 250*time.Millisecond)
 
@@ -75,7 +78,8 @@ func TestDebugPageOfExampleLocatesLeak(t *testing.T) {
 		// The last requests compete with the clients for a connection, and can time out.
 		b.waitUntil(func(c assert.TestingT) bool { return assert.Contains(c, e.getPath(t, "/leak"), "Ada") })
 	}
-	b.waitForText(".reason", "all 10 connections.*leak")
+	b.waitForText(".reason",
+		"(?s)exhausted.* callers waiting.*fails its health check.*leak: 10 of 10.*got no connection")
 	b.waitForText(".stack pre", `^main\.\(\*service\)\.getFirstEmployee\n.*/leak\.go:\d+`)
 	assert.Equal(t, []string{"10 possibly leaked", "10 with open Rows"}, b.getTexts(".tags span"))
 	assert.Contains(t, e.getPath(t, "/ready"), "employees: not ready")

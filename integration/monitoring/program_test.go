@@ -39,7 +39,8 @@ func startProcess(t *testing.T, program string, env []string, args ...string) pr
 	require.NoError(t, err)
 	defer log.Close()
 	cmd := exec.CommandContext(t.Context(), program, args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = directory, log, log
+	cmd.Dir = directory
+	cmd.Stdout, cmd.Stderr = log, log
 	cmd.Env = append(append(os.Environ(), "TMPDIR="+directory), env...)
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // The error reports the kill.
@@ -57,7 +58,9 @@ func (p process) readLog() string {
 // waitForLog returns the submatches of pattern in the program's output.
 func (p process) waitForLog(t *testing.T, pattern string) []string {
 	t.Helper()
-	require.EventuallyWithT(t, func(t *assert.CollectT) { assert.Regexp(t, pattern, p.readLog()) }, startTimeout, 20*time.Millisecond)
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		assert.Regexp(t, pattern, p.readLog())
+	}, startTimeout, 20*time.Millisecond)
 	return regexp.MustCompile(pattern).FindStringSubmatch(p.readLog())[1:]
 }
 

@@ -1,4 +1,4 @@
-// Package inspect gives package poolhttp the facts about a pool that are not in the public API.
+// Package inspect gives the monitoring packages the facts about a pool that are not in the public API.
 package inspect
 
 import (
@@ -40,6 +40,7 @@ type Faults struct {
 	LastRotationError string `json:"-"` // empty if a later rotation succeeded
 
 	// LongestWait is the age of the oldest foreground waiter, or else of the oldest background waiter.
-	LongestWait time.Duration
-	IsClosed    bool `json:"-"`
+	LongestWait    time.Duration
+	IsLoginRefused bool `json:"-"` // at the last dial
+	IsClosed       bool `json:"-"`
 }

@@ -1,11 +1,12 @@
-// Time series charts. A sample is {time, stats, meanWait, followsGap}, with time in milliseconds.
-// The first sample's meanWait is null, because it needs two samples.
+// Time series charts. A sample is {time, stats, longestWait, borrowRate, meanUseTime, meanWait, followsGap}, with
+// time in milliseconds. The rate and the means are null where the interval since the previous sample gives none.
 
 const historyMilliseconds = 5 * 60_000;
 const minChartMilliseconds = 60_000;
 const chartWidth = 1000; // the viewBox in page.html
 const chartHeight = 100;
 
+// Each series has a label, a CSS class and a function of a sample. A chart's first series is filled.
 const sizeLimitSeries = { label: "Size limit", className: "limit", getValue: (sample) => sample.stats.SizeLimit };
 const chartDefinitions = [
   {
@@ -13,7 +14,7 @@ const chartDefinitions = [
     formatValue: formatNumber,
     minAxisMax: 2,
     series: [
-      { label: "Active", className: "active", isFilled: true, getValue: (sample) => sample.stats.Active },
+      { label: "Active", className: "active", getValue: (sample) => sample.stats.Active },
       { label: "Idle", className: "idle", getValue: (sample) => sample.stats.Idle },
       sizeLimitSeries,
     ],
@@ -23,13 +24,29 @@ const chartDefinitions = [
     title: "Waiting callers",
     formatValue: formatNumber,
     minAxisMax: 2,
-    series: [{ label: "Waiting", className: "waiting", isFilled: true, getValue: (sample) => sample.stats.Waiting }, sizeLimitSeries],
+    series: [{ label: "Waiting", className: "waiting", getValue: (sample) => sample.stats.Waiting }, sizeLimitSeries],
   },
   {
-    title: "Wait time at a full pool",
+    title: "Wait time",
     formatValue: formatDuration,
     minAxisMax: 10 * nanosecondsPerMillisecond,
-    series: [{ label: "Mean per borrow attempt", className: "wait-time", isFilled: true, getValue: (sample) => sample.meanWait }],
+    series: [
+      { label: "Longest now", className: "longest-wait", getValue: (sample) => sample.longestWait },
+      { label: "Mean at a full pool", className: "wait-time", getValue: (sample) => sample.meanWait },
+    ],
+  },
+  // Short borrows rarely coincide with a poll, so the charts above are flat under a light load. These are not.
+  {
+    title: "Borrows",
+    formatValue: formatNumber,
+    minAxisMax: 2,
+    series: [{ label: "Per second", className: "borrow-rate", getValue: (sample) => sample.borrowRate }],
+  },
+  {
+    title: "Use time",
+    formatValue: formatDuration,
+    minAxisMax: nanosecondsPerMillisecond,
+    series: [{ label: "Mean, borrow to return", className: "use-time", getValue: (sample) => sample.meanUseTime }],
   },
 ];
 
@@ -41,14 +58,19 @@ function getAxisMax(maxValue, minAxisMax) {
   return magnitude * factors.find((factor) => factor * magnitude >= target);
 }
 
-// splitAtGaps returns the runs of consecutive samples, so that no line crosses a period without data.
-function splitAtGaps(samples) {
-  const runs = [];
+// splitAtGaps returns the runs of consecutive samples with a value, so that no line crosses a period without data.
+function splitAtGaps(samples, getValue) {
+  const runs = [[]];
   for (const sample of samples) {
-    if (sample.followsGap || runs.length === 0) runs.push([]);
-    runs.at(-1).push(sample);
+    const hasValue = getValue(sample) !== null;
+    if (sample.followsGap || !hasValue) runs.push([]);
+    if (hasValue) runs.at(-1).push(sample);
   }
-  return runs;
+  return runs.filter((run) => run.length > 0);
+}
+
+function createPath() {
+  return document.createElementNS("http://www.w3.org/2000/svg", "path");
 }
 
 class Chart {
@@ -82,15 +104,15 @@ class Chart {
     const getX = (sample) => (chartWidth * (1 - (endTime - sample.time) / period)).toFixed(1);
     const getY = (value) => (chartHeight * (1 - value / axisMax)).toFixed(1);
 
-    const paths = series.flatMap(({ className, isFilled, getValue }) => {
-      const runs = splitAtGaps(samples.filter((sample) => getValue(sample) !== null));
+    const paths = series.flatMap(({ className, getValue }, index) => {
+      const runs = splitAtGaps(samples, getValue);
       const formatPoints = (run) => run.map((sample) => `${getX(sample)} ${getY(getValue(sample))}`).join("L");
-      const line = { className, data: runs.map((run) => `M${formatPoints(run)}h0`).join("") }; // h0 draws a single sample as a dot
-      if (!isFilled) return [line];
-      const data = runs.map((run) => `M${formatPoints(run)}V${chartHeight}H${getX(run[0])}Z`).join("");
-      return [{ className: `${className} area`, data }, line];
+      const line = runs.map((run) => `M${formatPoints(run)}h0`).join(""); // h0 draws a single sample as a dot.
+      if (index > 0) return [{ className, data: line }];
+      const area = runs.map((run) => `M${formatPoints(run)}V${chartHeight}H${getX(run[0])}Z`).join("");
+      return [{ className: `${className} area`, data: area }, { className, data: line }];
     });
-    renderList(this.element.querySelector("g"), paths, () => document.createElementNS("http://www.w3.org/2000/svg", "path"), (element, path) => {
+    renderList(this.element.querySelector("g"), paths, createPath, (element, path) => {
       element.setAttribute("class", path.className);
       element.setAttribute("d", path.data);
     });
@@ -99,7 +121,8 @@ class Chart {
     const cursorTime = endTime - period * (1 - (this.#cursorFraction ?? 1));
     const selected = samples.find((sample) => sample.time >= cursorTime) ?? samples.at(-1);
     this.element.querySelector(".cursor").setAttribute("d", hasCursor ? `M${getX(selected)} 0V${chartHeight}` : "");
-    renderList(this.element.querySelector(".legend"), series, () => cloneTemplate("legend"), (element, { label, className, getValue }) => {
+    const legend = this.element.querySelector(".legend");
+    renderList(legend, series, () => cloneTemplate("legend"), (element, { label, className, getValue }) => {
       element.className = className;
       setText(element.querySelector("span"), label);
       setText(element.querySelector("b"), getValue(selected) === null ? "–" : formatValue(getValue(selected)));

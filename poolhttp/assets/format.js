@@ -45,6 +45,45 @@ function renderList(parent, items, createChild, renderChild) {
   [...parent.children].forEach((child, index) => renderChild(child, items[index], index));
 }
 
+// KeyedList keeps one view for each key. It orders them with CSS, because moving an element in the DOM
+// resets its focus, selection and scroll position. A view has an element, and the methods render, renderAbsent
+// and isInUse. One that is in use stays in the list while its key is absent.
+class KeyedList {
+  #parent;
+  #createView;
+  #views = new Map();
+
+  constructor(parent, createView) {
+    this.#parent = parent;
+    this.#createView = createView;
+  }
+
+  getView(key) {
+    return this.#views.get(key);
+  }
+
+  render(itemsByKey) {
+    for (const [key, view] of this.#views) {
+      if (itemsByKey.has(key)) continue;
+      if (view.isInUse()) {
+        view.renderAbsent();
+      } else {
+        view.element.remove();
+        this.#views.delete(key);
+      }
+    }
+    [...itemsByKey].forEach(([key, item], index) => {
+      if (!this.#views.has(key)) {
+        this.#views.set(key, this.#createView(key));
+        this.#parent.append(this.#views.get(key).element);
+      }
+      const view = this.#views.get(key);
+      view.element.style.order = index;
+      view.render(item, index);
+    });
+  }
+}
+
 // renderTable takes rows of the form {cells: string[], isZero?: boolean}.
 function renderTable(table, rows) {
   renderList(table.tBodies[0], rows, () => document.createElement("tr"), (element, row) => {

@@ -15,6 +15,9 @@ import (
 	"github.com/pool/pool/internal/testutil/fakedriver"
 )
 
+// ErrLoginRefused is PostgreSQL's error for a wrong password.
+const ErrLoginRefused = fakedriver.SQLError("28P01")
+
 // Each workload creates a pool with the option metrics, and brings it to a known state.
 
 // FillPool needs a synctest bubble. Its pool has a max size of 1, and a dial that took 250 ms. It returns
@@ -71,6 +74,15 @@ func FailDial(t *testing.T, metrics pool.Option) {
 	f.Server.FailCalls(fakedriver.Connect, errRefused)
 	_, err := f.Connector.Connect(t.Context())
 	require.ErrorIs(t, err, errRefused)
+}
+
+// FailRotation makes one rotation, which fails. The result makes another, which succeeds.
+func FailRotation(t *testing.T, metrics pool.Option) (rotateAgain func()) {
+	f := NewFixture(t, metrics)
+	target := fakedriver.New(fakedriver.Full)
+	target.FailCalls(fakedriver.Connect, ErrLoginRefused)
+	require.ErrorIs(t, f.Connector.RotateConnector(t.Context(), target), ErrLoginRefused)
+	return func() { require.NoError(t, f.Connector.RotateConnector(t.Context(), f.Server)) }
 }
 
 // AssertNoAddedAllocations compares a borrow's allocations with and without the option metrics.
