@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/pool/pool/internal/caller"
 	"github.com/pool/pool/internal/clock"
 	"github.com/pool/pool/internal/health"
 	"github.com/pool/pool/internal/session"
@@ -24,8 +25,8 @@ func Background(ctx context.Context) context.Context {
 	return context.WithValue(ctx, session.BackgroundKey{}, session.BackgroundKey{})
 }
 
-// borrow returns an active connection that is ready for the caller's first statement.
-func (p *pool) borrow(ctx context.Context) (c *pooledConn, err error) {
+// Borrow returns a session that is ready for the caller's first statement.
+func (p *pool) Borrow(ctx context.Context) (*session.Session, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -35,17 +36,13 @@ func (p *pool) borrow(ctx context.Context) (c *pooledConn, err error) {
 		isBackground: ctx.Value(session.BackgroundKey{}) != nil,
 		startedAt:    p.clock.Now(),
 	}
-	// The loop ends because only a previously used connection causes a retry, and each retry removes one.
-	for isRetry := false; err == nil; isRetry = true {
-		c, err = p.getConn(&request, isRetry)
-		if err == nil {
-			err = p.resetAndRunHooks(&request, c)
+	hasReturned := false
+	defer func() {
+		if !hasReturned && request.conn != nil {
+			p.discardAfterGoexit(request.conn, request.borrowSeq)
 		}
-		if err != errRetryBorrow { //nolint:errorlint // It is never wrapped.
-			break
-		}
-		err = ctx.Err()
-	}
+	}()
+	c, err := p.getReadyConn(&request)
 	if len(p.cfg.observers) > 0 {
 		event := BorrowEvent{Context: ctx, Duration: p.clock.Now().Sub(request.startedAt), Err: err}
 		if err == nil {
@@ -53,10 +50,31 @@ func (p *pool) borrow(ctx context.Context) (c *pooledConn, err error) {
 		}
 		p.emit(func(o *Observer) func(BorrowEvent) { return o.Borrow }, event)
 	}
+	hasReturned = true
 	if err != nil {
 		return nil, err
 	}
-	return c, nil
+	if p.cfg.leakThreshold > 0 {
+		c.session.Activity.SetStack(new(caller.Stack).Record(len(caller.Stack{})))
+	}
+	return &c.session, nil
+}
+
+// getReadyConn retries until a connection passes its reset and hooks. The loop ends because only a
+// previously used connection causes a retry, and each retry removes one.
+func (p *pool) getReadyConn(request *borrowRequest) (*pooledConn, error) {
+	for isRetry := false; ; isRetry = true {
+		c, err := p.getConn(request, isRetry)
+		if err == nil {
+			err = p.resetAndRunHooks(request, c)
+		}
+		if err != errRetryBorrow { //nolint:errorlint // It is never wrapped.
+			return c, err
+		}
+		if err := request.ctx.Err(); err != nil {
+			return nil, err
+		}
+	}
 }
 
 // getConn makes a connection active for request: its stateful connection, an idle one that needs no
@@ -91,6 +109,7 @@ func (p *pool) getConn(request *borrowRequest, isRetry bool) (*pooledConn, error
 	p.mu.Unlock()
 
 	c, err := p.waitForConn(w)
+	*request = w.borrowRequest
 	if len(p.cfg.observers) > 0 {
 		event := WaitEvent{Context: request.ctx, Duration: p.clock.Now().Sub(now), Err: err}
 		p.emit(func(o *Observer) func(WaitEvent) { return o.Wait }, event)
@@ -126,7 +145,7 @@ func (p *pool) waitForConn(w *waiter) (*pooledConn, error) {
 	} else {
 		err = p.newLimitErrorLocked(w, err, "the caller's deadline", now)
 	}
-	if w.conn == nil {
+	if !isDone(w.done) {
 		p.completeWaiterLocked(w, nil, err, now)
 		p.abandonOldestCheckLocked(now)
 	} else {
@@ -238,60 +257,4 @@ func (p *pool) resetSessionAsync(request *borrowRequest, c *pooledConn) error {
 	defer p.mu.Unlock()
 	p.startResetLocked(request.ctx, c, p.clock.Now())
 	return p.waitForCheckLocked(request, c.check)
-}
-
-// Return ends the borrow of s, on the borrower's goroutine.
-func (p *pool) Return(s *session.Session) {
-	c := s.Owner.(*pooledConn)
-	now, ctx := p.clock.Now(), c.session.BorrowContext()
-	if len(p.cfg.observers) > 0 {
-		event := ReturnEvent{Context: ctx, ConnID: c.id, Duration: now.Sub(c.borrowedAt)}
-		p.emit(func(o *Observer) func(ReturnEvent) { return o.Return }, event)
-	}
-	now, needsCleanup := c.session.EndBorrow(now) // It runs the rollback and return hooks that ctx has time for.
-	closing := p.finishReturn(ctx, c, needsCleanup, now)
-	// Under database/sql a discarded session's locks are released before the caller continues. So wait
-	// for the close, but briefly, because the server may be unresponsive.
-	if closing != nil && ctx.Err() == nil {
-		ctx, cancel := context.WithTimeout(context.Background(), cancelGracePeriod)
-		defer cancel()
-		waitForDone(ctx, closing.done)
-	}
-}
-
-// finishReturn gives c back to the pool. With needsCleanup, the part of the return that could exceed the
-// borrower's deadline runs as a check first. The result is nil unless c is being closed.
-func (p *pool) finishReturn(borrowCtx context.Context, c *pooledConn, needsCleanup bool, now clock.Instant) *closeTask {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.sizing.isRunning {
-		p.recordUseTimeLocked(borrowCtx, c, now)
-	}
-	p.returns.lastSeq++
-	p.returns.last = c
-	p.returns.lastAt = now
-	c.returnSeq = p.returns.lastSeq
-	c.idleSince, c.lastVerifiedAt = now, now
-	if c.session.CloseReason() != session.Dead {
-		p.returns.lastProgressAt = now
-	}
-	isReusable := c.session.CloseReason() == session.Reusable
-	p.copySessionStateLocked(c)
-	if isReusable && c.session.IsStateful() {
-		p.addExemptConnLocked(c, now)
-	}
-	p.endBorrowLocked(c, now)
-	if needsCleanup && !p.isClosed {
-		p.startCleanupLocked(context.WithoutCancel(borrowCtx), c, true, now)
-	} else {
-		if isReusable {
-			p.dials.scheduler.RecordHookSuccess()
-		}
-		p.applyBorrowResultLocked(c, now)
-		p.putConnLocked(c, now)
-	}
-	if c.state != stateIdle || p.waiters.Len() > 0 {
-		p.reconcileLocked(now)
-	}
-	return c.close
 }

@@ -94,12 +94,6 @@ func (p *pool) startCheckLocked(ctx context.Context, check *checkTask, now clock
 	check.name = "checking a connection"
 	check.isExempt = p.exempt.contains(c)
 	check.wasCurrent = !c.session.HasStaleHealthGeneration()
-	if check.isExempt && !p.cfg.isCheckTimeoutSet {
-		// The default timeout must not close a stateful session that a caller can still get.
-		check.canExtendLocked = func(clock.Instant) bool {
-			return !p.isClosed && !p.retirement.IsRetired(c.id) && (c.state == stateActive || p.exempt.contains(c))
-		}
-	}
 	if ping := check.run; check.isPing {
 		p.counters.totals.Checks++
 		check.run = func(ctx context.Context) error {

@@ -18,7 +18,7 @@ func (p *pool) closeConnLocked(c *pooledConn, reason CloseReason, now clock.Inst
 	// A borrower whose own call broke the connection has had that error, as under database/sql.
 	isBrokenByBorrower := c.state == stateActive && c.session.CloseReason() != session.Reusable
 	if c.inRawTx && !isBrokenByBorrower {
-		p.sessions.RecordLostRawTx(c.key)
+		p.sessions.RecordLostRawTx()
 	}
 	p.setStateLocked(c, stateClosing)
 	p.startCloseLocked(c, reason, p.cfg.checkTimeout, now)
@@ -49,7 +49,7 @@ func (p *pool) retireConnsLocked(maxID uint64, reason CloseReason, now clock.Ins
 	}
 	p.retireReason = reason
 	for _, c := range slices.Clone(p.idle) {
-		if c.id <= maxID {
+		if p.isRetiredLocked(c) {
 			p.closeConnLocked(c, reason, now)
 		}
 	}

@@ -94,7 +94,7 @@ func (p *pool) completeCheckLocked(check *checkTask, now clock.Instant) {
 	}
 	p.copySessionStateLocked(c)
 	p.applyBorrowResultLocked(c, now)
-	isReusable := check.err == nil && c.session.CloseReason() == session.Reusable && !p.retirement.IsRetired(c.id)
+	isReusable := check.err == nil && c.session.CloseReason() == session.Reusable && !p.isRetiredLocked(c)
 	check.isConnKept = c.state == stateActive && isReusable && now < p.getLifetimeLocked(c).ExpiresAt
 	if !check.isConnKept {
 		p.endBorrowLocked(c, now)
@@ -105,7 +105,7 @@ func (p *pool) completeCheckLocked(check *checkTask, now clock.Instant) {
 func (p *pool) completeTimedOutCheckLocked(check *checkTask, now clock.Instant) {
 	check.err = check.newTimeoutError()
 	if check.conn.inRawTx {
-		p.sessions.RecordLostRawTx(check.conn.key)
+		p.sessions.RecordLostRawTx()
 	}
 	p.endBorrowLocked(check.conn, now)
 	if check.hasReturned {

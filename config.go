@@ -32,7 +32,6 @@ type config struct {
 	idleTimeout, maxLifetime optional[time.Duration]
 	maxWait, connectTimeout  optional[time.Duration]
 	checkAfter, checkTimeout time.Duration
-	isCheckTimeoutSet        bool
 	keepalive, leakThreshold time.Duration
 
 	name         string
@@ -106,8 +105,6 @@ func (c *config) validate() {
 	c.require(c.backgroundLimit.or(1) >= 1, backgroundLimit, "must be at least 1")
 	c.require(!c.driverName.isSet || dialect.LookupByName(c.driverName.value) != nil,
 		formatOption("WithDriverName", c.driverName.value), "must be one of "+strings.Join(dialect.ListNames(), ", "))
-	c.require(c.session.Key == nil || len(c.session.ReturnHooks) == 0,
-		"WithSessionKey", "cannot be combined with WithReturnHook, which would undo the borrow hooks")
 	c.require(c.order == LIFO || c.order == FIFO, formatOption("WithReuseOrder", c.order), "must be LIFO or FIFO")
 	c.requireNonNegative("WithInitialSize", c.initialSize)
 	c.requireNonNegative("WithMinSize", c.minSize)

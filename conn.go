@@ -8,62 +8,30 @@ import (
 	"github.com/pool/pool/internal/session"
 )
 
-// conn is the wrapper that callers get, whose Close returns the connection. Its
-// methods are those of session.Handle, which calls back here to borrow.
+// conn is the wrapper that callers get. Connect borrows a connection for it, and its Close returns that.
+// Its methods are those of session.Handle.
 //
-// sql.DB is a pool too, and a connection idle in it would starve the callers that
-// wait here. So the handle returns its connection as soon as sql.DB releases it.
+// sql.DB is a pool too, and a connection idle in it would starve the callers that wait here. So IsValid
+// reports false, which makes sql.DB close the wrapper as soon as a caller has finished with it.
 type conn struct{ session.Handle }
 
 // getStackDepth returns how many frames Connect should record. Each costs time:
 // the first shows whether sql.DB is calling, and the second whether for a sql.Stmt.
 func (p *pool) getStackDepth() int {
-	switch {
-	case p.cfg.leakThreshold > 0:
-		return len(caller.Stack{})
-	case p.sessions.HasStmts():
+	if p.sessions.HasStmts() {
 		return 2
 	}
 	return 1
 }
 
-// newConn takes the frames of Connect's caller. origin.Context is nil for driver.Driver.Open.
-func (p *pool) newConn(origin session.Origin, frames []uintptr) (driver.Conn, error) {
-	c, ctx := new(conn), origin.Context
-	origin.Connect = caller.DetectConnectSite(frames)
-	if borrowsNow := session.Init(&c.Handle, &p.sessions, origin); !borrowsNow {
-		return c, nil
-	}
-	if ctx == nil {
-		ctx = context.Background()
-	}
-	s, err := p.borrowSession(ctx, frames)
-	if err == nil {
-		err = session.Attach(ctx, &c.Handle, s)
-	}
-	if err != nil {
+// newConn takes the frames of Connect's caller. ctx is nil for driver.Driver.Open, which has none.
+func (p *pool) newConn(ctx context.Context, frames []uintptr) (driver.Conn, error) {
+	c := new(conn)
+	origin := session.Origin{Context: ctx, Connect: caller.DetectConnectSite(frames)}
+	if err := session.OpenOnPool(&c.Handle, &p.sessions, origin); err != nil {
 		return nil, err
 	}
 	return c, nil
-}
-
-// Borrow is for a handle that borrows at a call, and not during Connect.
-func (p *pool) Borrow(ctx context.Context) (*session.Session, error) {
-	if p.cfg.leakThreshold == 0 {
-		return p.borrowSession(ctx, nil)
-	}
-	return p.borrowSession(ctx, new(caller.Stack).Record(p.getStackDepth()))
-}
-
-func (p *pool) borrowSession(ctx context.Context, frames []uintptr) (*session.Session, error) {
-	c, err := p.borrow(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if p.cfg.leakThreshold > 0 {
-		c.session.Activity.SetStack(frames)
-	}
-	return &c.session, nil
 }
 
 // DriverConn returns the driver's own connection, given the value passed to a

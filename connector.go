@@ -50,6 +50,9 @@ func NewConnector(inner driver.Connector, opts ...Option) *Connector {
 		inner = nil // A typed nil pointer would panic in Driver and Close.
 		err = errors.Join(err, errNilConnector)
 	}
+	if _, isPool := inner.(*Connector); isPool {
+		err = errors.Join(err, session.ErrNestedPool)
+	}
 	c := &Connector{pool: newPool(inner, cfg)}
 	c.registerCloser(inner)
 	if err == nil {
@@ -140,14 +143,14 @@ func OpenConnector(driverName, dsn string, opts ...Option) (*Connector, error) {
 // Connect borrows a connection, and waits if none is available. Close on the result returns it. Most
 // programs leave both calls to database/sql.
 func (c *Connector) Connect(ctx context.Context) (driver.Conn, error) {
-	return c.connect(session.Origin{Context: ctx}, new(caller.Stack).Record(c.pool.getStackDepth()))
+	return c.connect(ctx, new(caller.Stack).Record(c.pool.getStackDepth()))
 }
 
-func (c *Connector) connect(origin session.Origin, frames []uintptr) (driver.Conn, error) {
+func (c *Connector) connect(ctx context.Context, frames []uintptr) (driver.Conn, error) {
 	if c.configErr != nil {
 		return nil, c.configErr
 	}
-	return c.pool.newConn(origin, frames)
+	return c.pool.newConn(ctx, frames)
 }
 
 // Driver returns the inner connector's driver, unwrapped, so that helpers which

@@ -126,11 +126,6 @@ func (e *waitError) formatAdvice() string {
 	return "return connections sooner, or increase WithMaxSize or " + e.limit
 }
 
-// AllArePinned reports whether every active connection may belong to a closed sql.Conn under a wrapper.
-func (e *waitError) AllArePinned() bool {
-	return e.holders != nil && e.holders.pinnedCount > 0 && e.holders.pinnedCount == len(e.holders.holders)
-}
-
 func (e *waitError) Unwrap() []error {
 	var errs []error
 	if e.limit != "" {

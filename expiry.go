@@ -14,24 +14,6 @@ const (
 	defaultIdleTimeout = 10 * time.Minute // without it, the pool never shrinks after a spike
 )
 
-// addExemptConnLocked makes c the latest exempt connection.
-func (p *pool) addExemptConnLocked(c *pooledConn, now clock.Instant) {
-	p.exempt.remove(c)
-	if p.exempt[1] != nil {
-		p.maintenanceTimer.ScheduleNoLaterThan(now, now) // The default timeouts apply to exempt[1] again.
-	}
-	p.exempt = exemptConns{c, p.exempt[0]}
-}
-
-// copySessionStateLocked updates c from its session after a borrow or a check.
-func (p *pool) copySessionStateLocked(c *pooledConn) {
-	c.key, c.hasKey = c.session.Key()
-	c.inRawTx = c.session.InRawTx()
-	if !c.session.IsStateful() {
-		p.exempt.remove(c)
-	}
-}
-
 // resolveTimeout returns the max lifetime or idle timeout for c. The default applies only to a known
 // network driver: closing any other connection could lose an in-memory database.
 func (c *pooledConn) resolveTimeout(option optional[time.Duration], defaultValue time.Duration) time.Duration {
@@ -43,15 +25,19 @@ func (c *pooledConn) resolveTimeout(option optional[time.Duration], defaultValue
 
 // getLifetimeLocked returns c.lifetime, or no limit while c is exempt from the default max lifetime.
 func (p *pool) getLifetimeLocked(c *pooledConn) retire.Lifetime {
-	if p.exempt.contains(c) && !p.cfg.maxLifetime.isSet && !p.retirement.IsInGradualRefresh(c.id) {
+	if p.exempt.contains(c) && !p.cfg.maxLifetime.isSet && !p.isInGradualRefreshLocked(c) {
 		return retire.Unlimited
 	}
 	return c.lifetime
 }
 
+func (p *pool) isInGradualRefreshLocked(c *pooledConn) bool {
+	return p.retirement.IsInGradualRefresh(c.id) && !p.hasProtectedRawTxLocked(c)
+}
+
 // shortenLifetimeLocked makes c expire within the period of a gradual Refresh that includes it.
 func (p *pool) shortenLifetimeLocked(c *pooledConn, now clock.Instant) {
-	if p.retirement.IsInGradualRefresh(c.id) && c.lifetime.ExpiresAt > now.Add(retire.GradualRefreshPeriod) {
+	if p.isInGradualRefreshLocked(c) && c.lifetime.ExpiresAt > now.Add(retire.GradualRefreshPeriod) {
 		c.lifetime = p.retirement.NewLifetime(retire.GradualRefreshPeriod, p.dials.scheduler.AvgDialDuration(), now)
 	}
 }
@@ -88,8 +74,8 @@ var closeReasonBySession = [...]CloseReason{
 	session.ReadOnly:   ClosedReadOnly,
 }
 
-// getCloseReasonLocked reports whether c must be closed after a dial, borrow or check, whatever its age.
-func (p *pool) getCloseReasonLocked(c *pooledConn) (reason CloseReason, shouldClose bool) {
+// decideCloseLocked reports whether c must be closed instead of reused after a dial, borrow or check.
+func (p *pool) decideCloseLocked(c *pooledConn, now clock.Instant) (reason CloseReason, shouldClose bool) {
 	otherOpenCount := p.countOpenLocked()
 	if c.state != stateOpening {
 		otherOpenCount--
@@ -99,18 +85,20 @@ func (p *pool) getCloseReasonLocked(c *pooledConn) (reason CloseReason, shouldCl
 		return closeReasonBySession[c.session.CloseReason()], true
 	case p.isClosed:
 		return ClosedWithPool, true
-	case p.retirement.IsRetired(c.id):
-		return p.retireReason, true
-	case otherOpenCount >= p.maxSize:
+	case otherOpenCount >= p.maxSize && !p.isRetiredLocked(c):
 		return ClosedByResize, true
 	}
-	return 0, false
+	return p.updateExpiryLocked(c, now)
 }
 
-// updateExpiryLocked reports whether c has reached its idle timeout or its lifetime, or may be dead with
-// no ping to verify it. It postpones the end of the lifetime while many connections are being replaced.
+// updateExpiryLocked reports whether c, although it has not failed, must not be borrowed again. It
+// postpones the end of c's lifetime while many connections are being replaced.
 func (p *pool) updateExpiryLocked(c *pooledConn, now clock.Instant) (reason CloseReason, isExpired bool) {
 	switch {
+	case p.isRetiredLocked(c):
+		return p.retireReason, true
+	case c.inRawTx && !p.hasReliableStateLocked(c): // It would capture other callers' writes.
+		return ClosedDiscarded, true
 	case c.state == stateIdle && now >= p.idleDeadlineLocked(c) && p.countOpenLocked() > p.targetSizeLocked():
 		return ClosedIdle, true
 	case !c.session.CanPing() && c.session.IsSuspect() && !p.exempt.contains(c):

@@ -23,6 +23,9 @@ type Holder struct {
 	// RunningFor is the age of the driver call in progress, or 0 if there is none. Reading rows does not
 	// count. During a call with no SQL, LastSQL is BEGIN, COMMIT, ROLLBACK or Ping.
 	RunningFor time.Duration
+	// IdleFor is the time since the last response on the connection or, without one, since the borrow. It is
+	// 0 during a driver call.
+	IdleFor time.Duration
 }
 
 // String describes the holder in one line, followed by its stack if it has one. The statement is
@@ -56,7 +59,7 @@ func (h Holder) formatActivity() (text string) {
 // holderSnapshot describes the holders at one time. It is immutable, so errors can share it.
 type holderSnapshot struct {
 	holders            []Holder
-	pinnedCount        int // holders that may be a closed sql.Conn, whose Close a wrapper hid from the pool
+	retainedCount      int // holders that may be a closed sql.Conn, whose Close a wrapper hid from the pool
 	outsideDriverCount int // holders that are not in a driver call
 	takenAt            clock.Instant
 }
@@ -75,8 +78,11 @@ func newHolderSnapshot(active []*pooledConn, now clock.Instant) *holderSnapshot 
 			Background: c.isBackground,
 			RunningFor: activity.RunningFor,
 		}
-		if activity.Pinned {
-			s.pinnedCount++
+		if activity.RunningFor == 0 {
+			s.holders[i].IdleFor = max(0, now.Sub(max(c.borrowedAt, activity.LastRoundTripAt)))
+		}
+		if activity.MayBeRetained {
+			s.retainedCount++
 		}
 		if activity.RunningFor == 0 && c.check == nil {
 			s.outsideDriverCount++
@@ -106,9 +112,9 @@ func (s *holderSnapshot) String() string {
 		text += fmt.Sprintf("; largest group: %d holders for up to %v%s",
 			len(largest), roundDuration(oldest.Age), oldest.formatActivity())
 	}
-	if s.pinnedCount > 0 {
+	if s.retainedCount > 0 {
 		text += fmt.Sprintf("; %d may be closed sql.Conns that sql.DB keeps under a wrapper, "+
-			"which SetMaxIdleConns(0) prevents", s.pinnedCount)
+			"which SetMaxIdleConns(0) prevents", s.retainedCount)
 	}
 	return text
 }

@@ -29,8 +29,8 @@ func WithConnectHook(hook Hook) Option {
 	return func(c *config) { c.addHook(&c.session.ConnectHooks, "WithConnectHook", hook) }
 }
 
-// WithBorrowHook runs a hook before each borrow, with the borrower's context. The
-// borrower gets its error, wrapped.
+// WithBorrowHook runs a hook before each borrow, with the borrower's context. The borrower gets its error,
+// wrapped. Unless sql.DB calls the pool directly, with no wrapper in between, it needs [WithSessionKey].
 func WithBorrowHook(hook Hook) Option {
 	return func(c *config) { c.addHook(&c.session.BorrowHooks, "WithBorrowHook", hook) }
 }
@@ -48,9 +48,12 @@ func WithReturnHook(hook Hook) Option {
 // hooks read from the context, and the hooks must replace all of the previous key's
 // session state. The empty key is a key like any other.
 //
-// A connection's key is invalidated when its borrower executes a statement that may
-// change the session, or calls [DriverConn]. A return hook would undo the borrow
-// hooks' work, so it cannot be combined with a session key.
+// Every call's key is compared with its borrow's. A sql.Conn moves to another connection for a call with
+// another key, and a call that cannot move, as in a transaction, fails unsent. Under a wrapper, so does a
+// call without a key on a connection that was borrowed with one.
+//
+// The hooks run again after a statement that may change the session, after [DriverConn], and after a
+// return hook.
 func WithSessionKey(key func(context.Context) string) Option {
 	return func(c *config) {
 		c.session.Key = key

@@ -15,7 +15,7 @@ func (p *pool) getIdleAtLocked(index int) *pooledConn {
 }
 
 // findIdleConnLocked returns the best idle connection for a caller with the session key, or nil.
-func (p *pool) findIdleConnLocked(key string) *pooledConn {
+func (p *pool) findIdleConnLocked(key string, now clock.Instant) *pooledConn {
 	if len(p.idle) == 0 {
 		return nil
 	}
@@ -28,18 +28,24 @@ func (p *pool) findIdleConnLocked(key string) *pooledConn {
 			return c
 		}
 	}
-	// Another key must be evicted. Skip the keys that are likely to be used again soon, and then the
-	// connections in a raw SQL transaction, which a change of key rolls back.
+	// Another key must be evicted. Skip the keys that are likely to be used again soon, and prefer a
+	// connection with no state to lose, and then one with no raw transaction.
 	start := 0
 	if p.cfg.order == LIFO && p.getIdleAtLocked(0).hasKey {
 		start = min(p.keyAffinity.CountProtected(key), len(p.idle)-1)
 	}
+	var fallback *pooledConn
 	for offset := range scanCount {
-		if c := p.getIdleAtLocked((start + offset) % len(p.idle)); !c.inRawTx {
+		c := p.getIdleAtLocked((start + offset) % len(p.idle))
+		switch {
+		case p.isReservedLocked(c, key, now):
+		case !c.inRawTx && !p.exempt.contains(c):
 			return c
+		case fallback == nil || fallback.inRawTx && !c.inRawTx:
+			fallback = c
 		}
 	}
-	return p.getIdleAtLocked(start)
+	return fallback
 }
 
 // findStatefulConnLocked returns the exempt connection that database/sql would give to the next caller
@@ -53,7 +59,7 @@ func (p *pool) findStatefulConnLocked(key string, now clock.Instant) *pooledConn
 		if p.retirement.IsRetired(c.id) && !c.inRawTx {
 			continue
 		}
-		next, last := p.findIdleConnLocked(key), p.returns.last
+		next, last := p.findIdleConnLocked(key, now), p.returns.last
 		isNewerConnIdle := next != nil && next.key == key && next.returnSeq > c.returnSeq
 		isNewerConnChecking := last != c && last.state == stateChecking && last.key == key
 		switch {

@@ -4,6 +4,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/pool/pool/internal/audit"
 	"github.com/pool/pool/internal/session"
@@ -42,8 +43,8 @@ func (p *pool) checkInvariants(peakMaxSize int) (err error) {
 
 	backgroundCount, reservedCount := 0, 0
 	for index, c := range p.active {
-		verify("an active connection has its state and index",
-			c.state == stateActive && c.close == nil && c.activeIndex == index)
+		verify("an active connection has its state", c.state == stateActive && c.close == nil)
+		verify("active is sorted by borrowSeq", index == 0 || p.active[index-1].borrowSeq < c.borrowSeq)
 		if c.isBackground {
 			backgroundCount++
 		}
@@ -51,7 +52,7 @@ func (p *pool) checkInvariants(peakMaxSize int) (err error) {
 	for index, c := range p.idle {
 		verify("an idle connection has its state and no task", c.state == stateIdle && c.close == nil && c.check == nil)
 		verify("an idle connection is reusable",
-			c.session.CloseReason() == session.Reusable && !p.retirement.IsRetired(c.id))
+			c.session.CloseReason() == session.Reusable && (c.inRawTx || !p.isRetiredLocked(c)))
 		verify("an idle connection has no borrow state",
 			!c.session.HasOpenResources() && c.session.BorrowContext() == nil && !c.isBackground)
 		verify("idle is sorted by returnSeq", index == 0 || p.idle[index-1].returnSeq < c.returnSeq)
@@ -63,8 +64,11 @@ func (p *pool) checkInvariants(peakMaxSize int) (err error) {
 	}
 	verify("background borrows and reserved slots are counted",
 		backgroundCount == p.backgroundActive && reservedCount == p.waits.reservedSlotCount)
+	hasUnreservedIdleConn := slices.ContainsFunc(p.idle, func(c *pooledConn) bool {
+		return p.cfg.session.Key == nil || !p.exempt.contains(c)
+	})
 	verify("no caller waits while a connection is idle, except for a check",
-		p.countServableWaitersLocked() == 0 || len(p.idle) == 0 || checking > 0)
+		p.countServableWaitersLocked() == 0 || !hasUnreservedIdleConn || checking > 0)
 	verify("only an adaptive size limit is below the max size",
 		p.sizeLimit == p.maxSize || p.sizing.controller != nil && p.sizeLimit < p.maxSize)
 	verify("a waiter has a connection or a dial to wait for",

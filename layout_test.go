@@ -17,12 +17,12 @@ import (
 // fileOrder lists the package's files from the lowest layer to the highest.
 var fileOrder = []string{
 	"config.go", "options.go", "observer.go", "holder.go", "errors.go",
-	"pool.go", "sizing.go", "expiry.go", "idle.go", "invariants.go",
+	"pool.go", "sizing.go", "stateful.go", "expiry.go", "idle.go", "invariants.go",
 	"faults.go", "incidents.go", "task.go",
 	"close.go", "check.go", "dial.go",
 	"wait.go",
 	"reconcile.go", "borrowresult.go", "completion.go",
-	"borrow.go", "leaks.go", "maintenance.go", "stats.go", "statsjson.go", "readiness.go", "optionlist.go",
+	"return.go", "borrow.go", "leaks.go", "maintenance.go", "stats.go", "statsjson.go", "readiness.go", "optionlist.go",
 	"conn.go", "hooks.go", "shutdown.go", "rotation.go", "connector.go", "register.go",
 }
 

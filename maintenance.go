@@ -1,7 +1,6 @@
 package pool
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -80,19 +79,4 @@ func (p *pool) CleanUpIdleConns(ctx context.Context) {
 	for _, cleanup := range cleanups {
 		waitForDone(ctx, cleanup.done)
 	}
-}
-
-// CloseConns retires the current connections without replacing them. A session calls it during
-// sql.DB.Close if a wrapper keeps that from reaching Connector.Close. It waits for the idle connections
-// only, each of which closes within the check timeout.
-func (p *pool) CloseConns() (err error) {
-	p.mu.Lock()
-	wereIdle := slices.Clone(p.idle)
-	p.retireAllConnsLocked(ClosedWithPool, p.clock.Now())
-	p.mu.Unlock()
-	for _, c := range wereIdle {
-		<-c.close.done
-		err = cmp.Or(err, c.close.err)
-	}
-	return err
 }

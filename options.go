@@ -83,10 +83,9 @@ func WithConnectTimeout(d time.Duration) Option {
 func WithCheckAfter(d time.Duration) Option { return func(c *config) { c.checkAfter = d } }
 
 // WithCheckTimeout bounds one health check or close, and the context of the return hooks; 0 disables it.
-// The default is 5 seconds, except that a caller waits for the check of a connection with session state
-// until its own context ends.
+// The default is 5 seconds.
 func WithCheckTimeout(d time.Duration) Option {
-	return func(c *config) { c.checkTimeout, c.isCheckTimeoutSet = d, true }
+	return func(c *config) { c.checkTimeout = d }
 }
 
 // WithCheckQuery makes every health check run query instead of the driver's Ping, and any error then

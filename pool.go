@@ -46,13 +46,13 @@ type pooledConn struct {
 	close   *closeTask // nil until the pool closes it
 
 	// Copies of the session's values, which can be read while a check owns the session.
-	key     string // session key that the borrow hooks last ran for, if hasKey
-	hasKey  bool
-	inRawTx bool // a BEGIN sent as SQL is open
+	key      string // session key that the borrow hooks last ran for, if hasKey
+	hasKey   bool
+	inRawTx  bool  // a BEGIN sent as SQL is open
+	stateSeq int64 // Stats.Borrows when its last stateful statement began, or 0
 
-	activeIndex        int             // index in pool.active
 	returnSeq          int64           // sort key in pool.idle; positive after the first return
-	borrowSeq          int64           // value of Stats.Borrows at the last borrow
+	borrowSeq          int64           // sort key in pool.active: Stats.Borrows at the last borrow
 	grant              waitqueue.Grant // set while borrowed by a caller that had to wait
 	isBackground       bool            // borrowed with a context from Background
 	isLeakReported     bool            // the current borrow was logged as a possible leak
@@ -77,7 +77,7 @@ type pool struct {
 
 	mu               mutex           // guards the fields below
 	idle             []*pooledConn   // sorted by returnSeq, so the most recently returned is last
-	active           []*pooledConn   // unordered
+	active           []*pooledConn   // sorted by borrowSeq, so the most recently borrowed is last
 	countByState     [stateCount]int // the count for stateClosed has no meaning
 	backgroundActive int             // active connections with isBackground
 	maxSize          int
@@ -85,7 +85,10 @@ type pool struct {
 	isClosed         bool
 	closedErr        error // matches ErrClosed; set with isClosed
 
-	exempt       exemptConns
+	exempt exemptConns
+	// concurrentSinceSeq is the highest borrowSeq that has been active together with two later borrows.
+	concurrentSinceSeq int64
+
 	returns      returnHistory
 	waiters      waitqueue.Queue[*waiter] // decides which waiter is served next
 	waits        waitState
@@ -113,9 +116,8 @@ type returnHistory struct {
 	lastProgressAt clock.Instant // time of the last borrow, or return of a connection that was not dead
 }
 
-// exemptConns holds the two most recently returned stateful connections, latest first. A connection is
-// stateful if the application has left state in its session, such as a SET or a BEGIN sent as SQL.
-// database/sql keeps two idle connections indefinitely, so no default timeout may close these.
+// exemptConns holds the two most recently returned connections with reliable session state, latest first.
+// No default timeout closes them. stateful.go has the rules.
 type exemptConns [2]*pooledConn
 
 func (e *exemptConns) contains(c *pooledConn) bool { return e[0] == c || e[1] == c }
@@ -154,10 +156,10 @@ func (p *pool) setStateLocked(c *pooledConn, state connState) {
 		index := p.searchIdleLocked(c.returnSeq)
 		p.idle = slices.Delete(p.idle, index, index+1)
 	case stateActive:
-		last := len(p.active) - 1
-		p.active[last].activeIndex = c.activeIndex
-		p.active[c.activeIndex] = p.active[last]
-		p.active = slices.Delete(p.active, last, last+1)
+		index, _ := slices.BinarySearchFunc(p.active, c.borrowSeq, func(c *pooledConn, seq int64) int {
+			return cmp.Compare(c.borrowSeq, seq)
+		})
+		p.active = slices.Delete(p.active, index, index+1)
 		if c.isBackground {
 			p.backgroundActive--
 			c.isBackground = false
@@ -171,7 +173,8 @@ func (p *pool) setStateLocked(c *pooledConn, state connState) {
 	case stateIdle:
 		p.idle = slices.Insert(p.idle, p.searchIdleLocked(c.returnSeq), c)
 	case stateActive:
-		c.activeIndex = len(p.active)
+		p.counters.totals.Borrows++
+		c.borrowSeq = p.counters.totals.Borrows
 		p.active = append(p.active, c)
 		p.counters.totals.PeakActive = max(p.counters.totals.PeakActive, len(p.active))
 	case stateClosing, stateAbandoned:

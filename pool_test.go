@@ -38,10 +38,8 @@ func TestSetStateKeepsSlicesAndCountsConsistent(t *testing.T) {
 			require.Len(t, connsByState[state], p.countByState[state])
 		}
 		require.True(t, slices.Equal(connsByState[stateIdle], p.idle), "idle is sorted by returnSeq")
-		require.Len(t, connsByState[stateActive], len(p.active))
-		for _, c := range connsByState[stateActive] {
-			require.Same(t, c, p.active[c.activeIndex])
-		}
+		slices.SortFunc(connsByState[stateActive], func(a, b *pooledConn) int { return int(a.borrowSeq - b.borrowSeq) })
+		require.True(t, slices.Equal(connsByState[stateActive], p.active), "active is sorted by borrowSeq")
 	}
 }
 
@@ -77,13 +75,13 @@ func newKeyedPool(t require.TestingT, size int) *pool {
 func TestFindIdleConnScansAtMostMaxKeyScanConns(t *testing.T) {
 	const size = 1000
 	p := newKeyedPool(t, size)
-	assert.Same(t, p.idle[size-maxKeyScan], p.findIdleConnLocked(fmt.Sprint(size-maxKeyScan)))
-	assert.Same(t, p.idle[size-1], p.findIdleConnLocked(fmt.Sprint(size-maxKeyScan-1)))
+	assert.Same(t, p.idle[size-maxKeyScan], p.findIdleConnLocked(fmt.Sprint(size-maxKeyScan), 0))
+	assert.Same(t, p.idle[size-1], p.findIdleConnLocked(fmt.Sprint(size-maxKeyScan-1), 0))
 }
 
 func BenchmarkFindIdleConnWithUnknownKey(b *testing.B) {
 	p := newKeyedPool(b, 1000)
 	for b.Loop() {
-		p.findIdleConnLocked("new")
+		p.findIdleConnLocked("new", 0)
 	}
 }

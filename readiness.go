@@ -122,7 +122,7 @@ func (p *pool) getHealthResultLocked(call healthCall, now clock.Instant) (isFina
 		return true, p.closedErr
 	case p.hasRecentResponseLocked(now):
 		return true, nil
-	case p.hasUncheckableConnLocked() && !p.canVerifyByDialLocked(), p.isFullWithPinnedConnLocked():
+	case p.hasUncheckableConnLocked() && !p.canVerifyByDialLocked(), p.isFullWithRetainedConnLocked():
 		// Nothing can be verified, and an error would keep away the traffic that could verify it.
 		return true, nil
 	case hasNewConnFailed:
@@ -186,12 +186,12 @@ func (p *pool) findReplaceableConnLocked() *pooledConn {
 	return nil
 }
 
-// isFullWithPinnedConnLocked reports whether every slot is held, one possibly by a closed sql.Conn. Under
+// isFullWithRetainedConnLocked reports whether every slot is held, one possibly by a closed sql.Conn. Under
 // a wrapper, its connection stays active until sql.DB next uses the handle, which is not a leak.
-func (p *pool) isFullWithPinnedConnLocked() bool {
+func (p *pool) isFullWithRetainedConnLocked() bool {
 	return len(p.active) >= p.maxSize && slices.ContainsFunc(p.active, func(c *pooledConn) bool {
 		activity := c.session.Activity.Snapshot(c.borrowedAt)
-		return activity.Pinned && !activity.InTx && activity.OpenRows == 0 && activity.RunningFor == 0
+		return activity.MayBeRetained && !activity.InTx && activity.OpenRows == 0 && activity.RunningFor == 0
 	})
 }
 
@@ -241,7 +241,7 @@ func (p *pool) waitForTaskEndLocked(ctx context.Context) {
 // findAllHeldErrorLocked returns an error if every slot has been held for healthyWindow. The caller
 // knows that there was no response in that time.
 func (p *pool) findAllHeldErrorLocked(now clock.Instant) error {
-	if len(p.active) < p.maxSize || p.isFullWithPinnedConnLocked() {
+	if len(p.active) < p.maxSize || p.isFullWithRetainedConnLocked() {
 		return nil
 	}
 	runningCount := 0

@@ -26,11 +26,8 @@ func (p *pool) reconcileLocked(now clock.Instant) {
 
 // putConnLocked closes a connection that has become available, hands it to a waiter, or makes it idle.
 func (p *pool) putConnLocked(c *pooledConn, now clock.Instant) {
-	reason, shouldClose := p.getCloseReasonLocked(c)
-	if !shouldClose {
-		p.shortenLifetimeLocked(c, now)
-		reason, shouldClose = p.updateExpiryLocked(c, now)
-	}
+	p.shortenLifetimeLocked(c, now)
+	reason, shouldClose := p.decideCloseLocked(c, now)
 	if shouldClose {
 		p.closeConnLocked(c, reason, now)
 		return
@@ -40,7 +37,8 @@ func (p *pool) putConnLocked(c *pooledConn, now clock.Instant) {
 		otherActiveCount--
 	}
 	if p.waiters.Len() > 0 && !p.isAtSizeLimitLocked(otherActiveCount) && !p.needsPingLocked(c, now) {
-		if next := p.waiters.Next(p.countFreeBackgroundSlotsLocked(), now); next != nil {
+		next := p.waiters.Next(p.countFreeBackgroundSlotsLocked(), now)
+		if next != nil && !p.isReservedLocked(c, next.Value.key, now) {
 			p.handOffConnLocked(c, next.Value, now)
 			p.maintenanceTimer.ScheduleNoLaterThan(p.getLifetimeLocked(c).ReplaceAt, now)
 			return
@@ -54,7 +52,10 @@ func (p *pool) putConnLocked(c *pooledConn, now clock.Instant) {
 // any candidate that has expired since the last maintenance run.
 func (p *pool) selectIdleConnLocked(key string, now clock.Instant) *pooledConn {
 	for len(p.idle) > 0 {
-		c := p.findIdleConnLocked(key)
+		c := p.findIdleConnLocked(key, now)
+		if c == nil {
+			return nil
+		}
 		if unused := p.idle[0]; p.health.IsNetworkSuspect() && unused.returnSeq < 0 && p.needsPingLocked(c, now) {
 			c = unused // It was dialed most recently, and all the older connections may be unresponsive.
 		}
@@ -83,9 +84,11 @@ func (p *pool) activateConnLocked(c *pooledConn, request *borrowRequest, now clo
 	if c.isBackground {
 		p.backgroundActive++
 	}
-	p.counters.totals.Borrows++
-	c.borrowSeq = p.counters.totals.Borrows
 	c.borrowedAt = now
+	request.conn = c
+	request.borrowSeq = c.borrowSeq
+	p.sessions.LastBorrowSeq.Store(c.borrowSeq)
+	p.recordConcurrencyLocked(now)
 	p.returns.lastProgressAt = now
 	p.maintenanceTimer.ScheduleNoLaterThan(now.DeadlineAfter(p.cfg.leakThreshold), now)
 	return needsDial

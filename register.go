@@ -6,7 +6,6 @@ import (
 	"database/sql/driver"
 
 	"github.com/pool/pool/internal/caller"
-	"github.com/pool/pool/internal/session"
 )
 
 // Register makes sql.Open(name, "") share c, for libraries that take a driver name. The DSN is ignored,
@@ -24,7 +23,7 @@ type registeredDriver struct{ connector *Connector }
 // Open is called by wrappers around a driver. It has no context to pass on.
 func (d registeredDriver) Open(string) (driver.Conn, error) {
 	frames := new(caller.Stack).Record(d.connector.pool.getStackDepth())
-	return d.connector.connect(session.Origin{IsRegistered: true}, frames)
+	return d.connector.connect(nil, frames) //nolint:staticcheck // The nil context is how connect knows that.
 }
 
 func (d registeredDriver) OpenConnector(string) (driver.Connector, error) {
@@ -33,7 +32,7 @@ func (d registeredDriver) OpenConnector(string) (driver.Connector, error) {
 
 func (d registeredDriver) Connect(ctx context.Context) (driver.Conn, error) {
 	frames := new(caller.Stack).Record(d.connector.pool.getStackDepth())
-	return d.connector.connect(session.Origin{Context: ctx, IsRegistered: true}, frames)
+	return d.connector.connect(ctx, frames)
 }
 
 func (d registeredDriver) Driver() driver.Driver { return d.connector.Driver() }

@@ -25,6 +25,9 @@ type borrowRequest struct {
 	key          string // result of WithSessionKey's function
 	isBackground bool
 	startedAt    clock.Instant
+
+	conn      *pooledConn // the last connection that it was given, or nil
+	borrowSeq int64       // of that borrow
 }
 
 // waiter is a queued borrowRequest. pool.mu guards it until done is closed, so a caller whose context
@@ -38,7 +41,6 @@ type waiter struct {
 	fullSince       clock.Instant // when it began to wait at a full pool, or MaxInstant
 
 	done chan struct{} // closed when conn or err is set
-	conn *pooledConn
 	err  error
 }
 

@@ -28,16 +28,16 @@ const (
 	Release
 	// DB is Exec, Query, Begin or Ping on a sql.DB.
 	DB
+	// DBPing is never detected. It stands for DB during the driver's Ping.
+	DBPing
 	// DBPrepare is Prepare on a sql.DB.
 	DBPrepare
 	// Reprepare is an open sql.Stmt being prepared on a connection that is new to it.
 	Reprepare
 	// Stmt is an execution of a sql.Stmt.
 	Stmt
-	// Conn is a call on a sql.Conn, other than Prepare.
+	// Conn is a call on a sql.Conn.
 	Conn
-	// ConnPrepare is Prepare on a sql.Conn.
-	ConnPrepare
 	// Tx is a call on a sql.Tx.
 	Tx
 
@@ -52,21 +52,29 @@ const (
 func (s CallSite) IsOnDB() bool { return DB <= s && s <= Stmt }
 
 // IsOnConn reports whether the call is on a sql.Conn or a sql.Tx.
-func (s CallSite) IsOnConn() bool { return Conn <= s && s <= Tx }
-
-// IsPrepare reports whether the call is for a sql.Stmt, and not for an ad hoc
-// query that the driver has declined with driver.ErrSkip.
-func (s CallSite) IsPrepare() bool { return s == DBPrepare || s == Reprepare || s == ConnPrepare }
+func (s CallSite) IsOnConn() bool { return s == Conn || s == Tx }
 
 func (s CallSite) isPublic() bool { return s != Unknown && s < dbClose }
 
 // sitesByName maps methods of database/sql, and then whole receiver types, to their sites.
 var sitesByName = map[string]CallSite{
-	"(*DB).conn": DBConnect, "(*DB).openNewConnection": Opener, "(*DB).putConn": Release,
-	"(*DB).exec": DB, "(*DB).query": DB, "(*DB).begin": DB, "(*DB).PingContext": DB, "(*DB).prepare": DBPrepare,
-	"(*Stmt).prepareOnConnLocked": Reprepare, "(*Conn).PrepareContext": ConnPrepare,
-	"(*DB).Close": dbClose, "(*Conn).closemuRUnlockCondReleaseConn": connDiscard, "(*DB).execDC": execWithDeferredRelease,
-	"(*Stmt)": Stmt, "(*Conn)": Conn, "(*Tx)": Tx,
+	"(*DB).conn":              DBConnect,
+	"(*DB).openNewConnection": Opener,
+	"(*DB).putConn":           Release,
+	"(*DB).exec":              DB,
+	"(*DB).query":             DB,
+	"(*DB).begin":             DB,
+	"(*DB).PingContext":       DB,
+	"(*DB).prepare":           DBPrepare,
+	"(*DB).Close":             dbClose,
+	"(*DB).execDC":            execWithDeferredRelease,
+
+	"(*Stmt).prepareOnConnLocked":           Reprepare,
+	"(*Conn).closemuRUnlockCondReleaseConn": connDiscard,
+
+	"(*Stmt)": Stmt,
+	"(*Conn)": Conn,
+	"(*Tx)":   Tx,
 }
 
 func classifyFunction(function string) CallSite {
@@ -85,14 +93,12 @@ func classifyFunction(function string) CallSite {
 // collision only causes another lookup.
 var siteCache [4096]atomic.Uint64
 
-func getFunctionName(pc uintptr) string { return runtime.FuncForPC(pc - 1).Name() }
-
 func classifyFrame(pc uintptr) CallSite {
 	const siteBits = 8
 	slot := &siteCache[pc%uintptr(len(siteCache))]
 	entry := slot.Load()
 	if entry>>siteBits != uint64(pc) {
-		entry = uint64(pc)<<siteBits | uint64(classifyFunction(getFunctionName(pc)))
+		entry = uint64(pc)<<siteBits | uint64(classifyFunction(runtime.FuncForPC(pc-1).Name()))
 		slot.Store(entry)
 	}
 	return CallSite(entry)
@@ -117,9 +123,10 @@ func iterateFrames() iter.Seq[uintptr] {
 					return
 				}
 			}
-			if skip += count; count < len(buffer) {
+			if count < len(buffer) {
 				return
 			}
+			skip += count
 		}
 	}
 }
@@ -128,39 +135,24 @@ func iterateFrames() iter.Seq[uintptr] {
 type Connect struct {
 	// Site is the nearest site: DBConnect or Opener if sql.DB is connecting.
 	Site CallSite
-	// Purpose is the site that made a DBConnect. It is Unknown for sql.DB.Conn and
-	// sql.DB.Ping, and if there is no wrapper and only one frame was recorded.
+	// IsDirect is set if that site called Connect itself, with no wrapper in between.
+	IsDirect bool
+	// Purpose is the site that made a direct DBConnect. It is Unknown for sql.DB.Conn and
+	// sql.DB.Ping, and if only one frame was recorded.
 	Purpose CallSite
-	// WrapperID is a hash of the frames above Site. It is 0 if sql.DB called Connect itself.
-	WrapperID uint64
 }
 
 // DetectConnectSite takes the frames that Connect has recorded, and unwinds
 // further only if sql.DB is not the first of them.
-func DetectConnectSite(frames []uintptr) (connect Connect) {
-	if len(frames) > 0 {
-		if connect.Site = classifyFrame(frames[0]); connect.Site == DBConnect || connect.Site == Opener {
-			if len(frames) > 1 {
-				connect.Purpose = classifyFrame(frames[1])
-			}
-			return connect
-		}
+func DetectConnectSite(frames []uintptr) Connect {
+	var sites [2]CallSite
+	for i, pc := range frames[:min(len(frames), len(sites))] {
+		sites[i] = classifyFrame(pc)
 	}
-	const fnvPrime = 1099511628211
-	connect.Site = Unknown
-	for pc := range iterateFrames() {
-		site := classifyFrame(pc)
-		switch {
-		case connect.Site != Unknown:
-			connect.Purpose = site
-			return connect
-		case site.isPublic():
-			connect.Site = site
-		default:
-			connect.WrapperID = (connect.WrapperID ^ uint64(pc)) * fnvPrime
-		}
+	if sites[0] == DBConnect || sites[0] == Opener {
+		return Connect{Site: sites[0], IsDirect: true, Purpose: sites[1]}
 	}
-	return connect
+	return Connect{Site: DetectCallSite()}
 }
 
 // DetectCallSite returns the nearest site of the call in progress.
@@ -183,19 +175,17 @@ func isCalledFrom(target CallSite) bool {
 	return false
 }
 
-// IsDBClose reports whether sql.DB.Close is closing the connection.
-func IsDBClose() bool { return isCalledFrom(dbClose) }
-
 // FindDBCloseCaller returns the function, file and line that called the sql.DB.Close in progress. ok is
 // false if there is none on the stack.
 func FindDBCloseCaller() (location string, ok bool) {
-	if !IsDBClose() {
+	if !isCalledFrom(dbClose) {
 		return "", false
 	}
 	frames := runtime.CallersFrames(slices.Collect(iterateFrames()))
 	for hasMore, isAboveClose := true, false; hasMore; {
 		var frame runtime.Frame
-		if frame, hasMore = frames.Next(); isAboveClose {
+		frame, hasMore = frames.Next()
+		if isAboveClose {
 			return fmt.Sprintf("%s (%s:%d)", frame.Function, path.Base(frame.File), frame.Line), true
 		}
 		isAboveClose = classifyFunction(frame.Function) == dbClose
@@ -212,32 +202,6 @@ func IsDiscard() bool {
 	for pc := range iterateFrames() {
 		if classifyFrame(pc) == connDiscard {
 			return true
-		}
-	}
-	return false
-}
-
-// resetForwarders lists the packages that forward ResetSession, each of which
-// the integration tests check. None is assumed to forward IsValid, since that
-// varies between versions.
-var resetForwarders = []string{
-	"github.com/XSAM/otelsql.",
-	"github.com/uptrace/opentelemetry-go-extra/otelsql.",
-	"github.com/DataDog/dd-trace-go/contrib/database/sql/v2.",
-	"github.com/newrelic/go-agent/v3/",
-}
-
-// IsKnownResetForwarder reports whether every frame between sql.DB and the
-// Connect in progress belongs to a package that forwards ResetSession.
-func IsKnownResetForwarder() bool {
-	for pc := range iterateFrames() {
-		if classifyFrame(pc).isPublic() {
-			return true
-		}
-		function := getFunctionName(pc)
-		isListed := slices.ContainsFunc(resetForwarders, func(prefix string) bool { return strings.HasPrefix(function, prefix) })
-		if !isListed && !isInternalFrame(function) {
-			break
 		}
 	}
 	return false

@@ -62,6 +62,6 @@ func TestDetectCallSiteRecognizesEachEntryPoint(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(conn.PingContext(ctx), getError(conn.PrepareContext(ctx, "")), conn.Close(), s.Ping(ctx)))
 
-	assert.Equal(t, []CallSite{DBPrepare, Reprepare, DB, DB, DB, DB, Tx, Reprepare, Conn, ConnPrepare, Unknown}, s.sites)
+	assert.Equal(t, []CallSite{DBPrepare, Reprepare, DB, DB, DB, DB, Tx, Reprepare, Conn, Conn, Unknown}, s.sites)
 	assert.Equal(t, 1, s.connectsForStmt)
 }

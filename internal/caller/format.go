@@ -23,7 +23,10 @@ func Format(pcs []uintptr) string {
 
 // isInternalFrame reports whether function belongs to database/sql or to the pool.
 func isInternalFrame(function string) bool {
-	rest, inModule := strings.CutPrefix(function, "github.com/pool/pool")
-	return strings.HasPrefix(function, "database/sql.") ||
-		inModule && (strings.HasPrefix(rest, ".") || strings.HasPrefix(rest, "/internal/session.") || strings.HasPrefix(rest, "/internal/caller."))
+	for _, suffix := range []string{".", "/poolcluster.", "/internal/session.", "/internal/caller."} {
+		if strings.HasPrefix(function, "github.com/pool/pool"+suffix) {
+			return true
+		}
+	}
+	return strings.HasPrefix(function, "database/sql.")
 }

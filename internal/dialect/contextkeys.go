@@ -13,7 +13,7 @@ func (d *Dialect) SelectLoginKeys(conn driver.Conn, keys []any) (loginKeys []any
 	if d.ReadsQueryOptionsAtConnect {
 		return nil
 	}
-	driverPackage := getPackagePath(findInnermostConn(reflect.ValueOf(conn), maxWrapperDepth).Type())
+	driverPackage := getPackagePath(GetInnermostType(conn))
 	for _, key := range keys {
 		keyType := reflect.TypeOf(key)
 		name := strings.ToLower(keyType.String())
@@ -23,6 +23,11 @@ func (d *Dialect) SelectLoginKeys(conn driver.Conn, keys []any) (loginKeys []any
 		}
 	}
 	return loginKeys
+}
+
+// GetInnermostType returns the type of the connection beneath any wrappers around conn.
+func GetInnermostType(conn driver.Conn) reflect.Type {
+	return findInnermostConn(reflect.ValueOf(conn), maxWrapperDepth).Type()
 }
 
 // maxWrapperDepth stops findInnermostConn at a connection that refers to itself.

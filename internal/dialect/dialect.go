@@ -21,6 +21,8 @@ type Server struct {
 	// ReplansStatements is set if a prepared statement resolves names again after
 	// the session's search path changes, so the cache needs no invalidation.
 	ReplansStatements bool
+	// HasTxLocalSettings is set if SET LOCAL lasts only until the end of the transaction.
+	HasTxLocalSettings bool
 	// StatementCache is the default cache capacity per connection, or 0 for the pool's.
 	StatementCache int
 	// LimitsCursorsPerSession is set if TooManyStatements counts only the session's own.

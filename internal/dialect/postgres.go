@@ -11,10 +11,11 @@ import (
 )
 
 var postgres = &Server{
-	Deployment:        Networked,
-	ReplansStatements: true,
-	classifyError:     classifyPostgresError,
-	classifyMessage:   classifyPostgresMessage,
+	Deployment:         Networked,
+	ReplansStatements:  true,
+	HasTxLocalSettings: true,
+	classifyError:      classifyPostgresError,
+	classifyMessage:    classifyPostgresMessage,
 }
 
 var postgresDrivers = []*Dialect{

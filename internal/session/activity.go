@@ -13,9 +13,9 @@ import (
 // Activity is the part of a borrow that other goroutines may read, even during a driver call.
 type Activity struct {
 	callTracker
-	inTx     atomic.Bool
-	isPinned atomic.Bool
-	openRows atomic.Int32
+	inTx          atomic.Bool
+	mayBeRetained atomic.Bool
+	openRows      atomic.Int32
 
 	mu      sync.Mutex
 	lastSQL string
@@ -27,10 +27,12 @@ type ActivitySnapshot struct {
 	LastSQL  string
 	InTx     bool
 	OpenRows int
-	// Pinned is set for a sql.Conn under a wrapper, which may already have been closed.
-	Pinned bool
+	// MayBeRetained is set for a sql.Conn under a wrapper, which may already have been closed.
+	MayBeRetained bool
 	// RunningFor is positive during a driver call, and 0 otherwise.
 	RunningFor time.Duration
+	// LastRoundTripAt is when the server last responded to this or an earlier borrower.
+	LastRoundTripAt clock.Instant
 }
 
 // Snapshot returns what the borrower is doing.
@@ -42,7 +44,20 @@ func (a *Activity) Snapshot(now clock.Instant) ActivitySnapshot {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return ActivitySnapshot{cmp.Or(callNames[kind], a.lastSQL), a.inTx.Load(), int(a.openRows.Load()), a.isPinned.Load(), runningFor}
+	return ActivitySnapshot{
+		LastSQL:         cmp.Or(callNames[kind], a.lastSQL),
+		InTx:            a.inTx.Load(),
+		OpenRows:        int(a.openRows.Load()),
+		MayBeRetained:   a.mayBeRetained.Load(),
+		RunningFor:      runningFor,
+		LastRoundTripAt: a.LastRoundTripAt(),
+	}
+}
+
+func (a *Activity) setMayBeRetained(value bool) {
+	if a.mayBeRetained.Load() != value { // An atomic store costs far more than a load.
+		a.mayBeRetained.Store(value)
+	}
 }
 
 func (a *Activity) setSQL(query string) {
@@ -69,9 +84,8 @@ func (a *Activity) Stack() []uintptr {
 func (a *Activity) Clear() {
 	a.markCallEnd() // A call that panicked has not ended.
 	a.mu.Lock()
-	a.lastSQL, a.stack = "", a.stack[:0]
+	a.lastSQL = ""
+	a.stack = a.stack[:0]
 	a.mu.Unlock()
-	if a.isPinned.Load() { // An atomic store costs far more than a load.
-		a.isPinned.Store(false)
-	}
+	a.setMayBeRetained(false)
 }

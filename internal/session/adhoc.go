@@ -39,11 +39,13 @@ func (h *Handle) QueryContext(ctx context.Context, query string, args []driver.N
 func (h *Handle) runAdHoc(ctx context.Context, s *Session, call *adHocCall) (err error) {
 	s.Activity.setSQL(call.query)
 	hasRawArgs := h.hasRawArgs
-	if h.hasRawArgs = false; call.isQuery && !s.caps.canQuery || !call.isQuery && !s.caps.canExec {
+	h.hasRawArgs = false
+	if call.isQuery && !s.caps.canQuery || !call.isQuery && !s.caps.canExec {
 		return driver.ErrSkip
 	}
 	if hasRawArgs {
-		if call.args, err = h.convertArgs(nil, call.args); err != nil {
+		call.args, err = h.convertArgs(nil, call.args)
+		if err != nil {
 			return err
 		}
 	}
@@ -51,6 +53,7 @@ func (h *Handle) runAdHoc(ctx context.Context, s *Session, call *adHocCall) (err
 	if err := s.checkRawTx(call.effect); err != nil {
 		return err
 	}
+	s.recordStatementStart(call.effect)
 	if s.shared.AutoPrepare && isSafeToAutoPrepare(s, call) {
 		return h.runAutoPrepared(ctx, s, call)
 	}
@@ -61,8 +64,9 @@ func (h *Handle) runAdHoc(ctx context.Context, s *Session, call *adHocCall) (err
 func (h *Handle) sendAdHoc(ctx context.Context, s *Session, call *adHocCall) (err error) {
 	var result driver.Result
 	var rows driver.Rows
+	sentQuery := s.disambiguateAdHoc(call.query, call.args)
 	s.markCallStart(statementCall)
-	if sentQuery := s.disambiguateAdHoc(call.query, call.args); call.isQuery {
+	if call.isQuery {
 		rows, err = drivercall.Query(ctx, s.conn, sentQuery, call.args)
 	} else {
 		result, err = drivercall.Exec(ctx, s.conn, sentQuery, call.args)
@@ -75,7 +79,8 @@ func (h *Handle) sendAdHoc(ctx context.Context, s *Session, call *adHocCall) (er
 		// Without disambiguateAdHoc, pgx would have executed the open statement and parsed nothing.
 		err = dialect.UnwrapAbortedTxError(err)
 	}
-	if s.recordRoundTrip(ctx, err) == dialect.Stale {
+	class := s.recordRoundTrip(ctx, err)
+	if class == dialect.Stale {
 		s.shared.queries.Invalidate(call.query)
 	}
 	h.recordEffect(s, call.effect, nil, err)

@@ -14,7 +14,8 @@ func (h *Handle) CheckNamedValue(arg *driver.NamedValue) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	s := h.session
-	if h.hasRawArgs = s == nil || h.policy.canOutliveBorrow() || !s.caps.canExec || !s.caps.canQuery; h.hasRawArgs {
+	h.hasRawArgs = h.maySwitchSession() || !s.caps.canExec || !s.caps.canQuery
+	if h.hasRawArgs {
 		return nil
 	}
 	return h.checkArg(nil, arg)
@@ -29,7 +30,8 @@ func (h *Handle) checkArg(stmt driver.Stmt, arg *driver.NamedValue) (err error) 
 			h.handlePanic()
 		}
 	}()
-	if err = drivercall.Check(h.session.conn, stmt, arg); drivercall.Skipped(err) {
+	err = drivercall.Check(h.session.conn, stmt, arg)
+	if drivercall.Skipped(err) {
 		if _, callsUserCode := arg.Value.(driver.Valuer); callsUserCode || isPointer(arg.Value) {
 			arg.Value, err = driver.DefaultParameterConverter.ConvertValue(arg.Value)
 		}

@@ -34,7 +34,7 @@ func (h *Handle) runAutoPrepared(ctx context.Context, s *Session, call *adHocCal
 			return err
 		}
 	}
-	st := &stmt{handle: h, query: call.query, kind: stmtcache.AutoPrepare, releaseAfterExec: true}
+	st := &stmt{handle: h, query: call.query, kind: stmtcache.AutoPrepare}
 	if err := st.bind(ctx, s); err != nil {
 		return err
 	}

@@ -20,15 +20,15 @@ type borrowState struct {
 	stmts []*stmt         // bound statements, unordered
 	rows  []*rows
 
-	result        BorrowResult
-	lastEffect    sqltext.Effect // of the borrower's last statement
-	borrowerCount uint32         // calls of changeBorrower
-	ddl           ddlScope
+	result     BorrowResult
+	lastEffect sqltext.Effect // of the borrower's last statement
+	callCount  int            // see isDueToReturn
+	ddl        ddlScope
 
 	inHook             bool
 	hasUndoneHooks     bool // a rollback may have undone the hooks, which must run again
 	changedNames       bool // name resolution may have changed, or may change at a rollback
-	beganRawTx         bool
+	leftState          bool // the borrower has run a stateful statement
 	ownsRawTx          bool // the raw transaction is rolled back at the return
 	disabledAutocommit bool // the connection is closed at the return
 }
@@ -79,10 +79,13 @@ func (s *Session) EndBorrow(now clock.Instant) (_ clock.Instant, needsCleanup bo
 			s.runReturnWorkWithTimeout(ctx, s.shared.CleanUpTimeout)
 		}
 		// driver.Stmt.Close takes no context, so it could overrun a deadline.
-		if _, hasDeadline := ctx.Deadline(); !s.IsNetworked() || !hasDeadline && ctx.Err() == nil && s.stmts.CountPendingClose() <= maxInlineStmtCloses {
+		_, hasDeadline := ctx.Deadline()
+		hasTime := !hasDeadline && ctx.Err() == nil
+		if !s.IsNetworked() || hasTime && s.stmts.CountPendingClose() <= maxInlineStmtCloses {
 			s.closePendingStmts(func() bool { return true })
 		}
-		now, needsCleanup = s.shared.Clock.Now(), s.hasReturnWork() || s.stmts.CountPendingClose() > 0
+		now = s.shared.Clock.Now()
+		needsCleanup = s.hasReturnWork() || s.stmts.CountPendingClose() > 0
 		return nil
 	})
 	if err != nil {
@@ -127,11 +130,15 @@ func (s *Session) runReturnWork(ctx context.Context) {
 		return
 	}
 	if s.borrow.ownsRawTx {
-		if s.recordPossibleRollback(); s.rollBackRawTx(ctx) != nil {
+		if err := s.rollBackRawTx(ctx); err != nil {
 			s.MarkForClose(Discarded)
 		}
 	}
-	if wasHealthy := s.health == healthy; s.closeReason == Reusable {
+	if s.closeReason == Reusable {
+		if len(s.shared.ReturnHooks) > 0 {
+			s.invalidateKey() // They undo the borrow hooks.
+		}
+		wasHealthy := s.health == healthy
 		err := s.runHooks(ctx, "return", s.shared.ReturnHooks)
 		s.borrow.result.HookFailed = err != nil && wasHealthy && ctx.Err() == nil && s.closeReason == HookFailed
 	}
@@ -145,7 +152,8 @@ func (s *Session) runReturnWork(ctx context.Context) {
 func (s *Session) RunCleanup(ctx context.Context, hasTime func() bool) {
 	s.runReturnWork(ctx)
 	s.stmts.EvictExpired(s.shared.Clock.Now())
-	requiredCount, deadline := max(1, s.stmts.Counts().Misses), s.shared.Clock.Now().DeadlineAfter(s.shared.CleanUpTimeout/2)
+	requiredCount := max(1, s.stmts.Counts().Misses)
+	deadline := s.shared.Clock.Now().DeadlineAfter(s.shared.CleanUpTimeout / 2)
 	s.closePendingStmts(func() bool {
 		requiredCount--
 		return requiredCount >= 0 && s.shared.Clock.Now() < deadline || hasTime()
@@ -171,6 +179,5 @@ func (s *Session) TakeBorrowResult() (BorrowResult, stmtcache.Counts) {
 // clearBorrowState keeps the capacity of the slices for the next borrow.
 func (s *Session) clearBorrowState() {
 	s.finishDDL()
-	s.countCarriedRawTx()
 	s.borrow = borrowState{stmts: s.borrow.stmts, rows: s.borrow.rows}
 }

@@ -23,7 +23,9 @@ const (
 )
 
 // callNames replace the last SQL during the calls that have none.
-var callNames = [1 << callKindBits]string{beginCall: "BEGIN", commitCall: "COMMIT", rollbackCall: "ROLLBACK", pingCall: "Ping"}
+var callNames = [1 << callKindBits]string{
+	beginCall: "BEGIN", commitCall: "COMMIT", rollbackCall: "ROLLBACK", pingCall: "Ping",
+}
 
 // roundTripResolution is the least advance of the round trip time that is worth an atomic store.
 const roundTripResolution = time.Millisecond
@@ -75,7 +77,8 @@ func (t *callTracker) markResponse(c clock.Clock) {
 		t.wasSeenRunning.Store(false)
 		respondedAt = c.Now()
 	}
-	if sinceMin := int64(respondedAt - clock.MinInstant); sinceMin-t.lastRoundTripAt.Load() >= int64(roundTripResolution) {
+	sinceMin := int64(respondedAt - clock.MinInstant)
+	if sinceMin-t.lastRoundTripAt.Load() >= int64(roundTripResolution) {
 		t.lastRoundTripAt.Store(sinceMin)
 	}
 }

@@ -24,7 +24,8 @@ func (s *Session) runCheckQuery(ctx context.Context) error {
 	result, err := drivercall.Query(ctx, s.conn, query, nil)
 	if drivercall.Skipped(err) {
 		var prepared driver.Stmt
-		if prepared, err = drivercall.Prepare(ctx, s.conn, query); err != nil {
+		prepared, err = drivercall.Prepare(ctx, s.conn, query)
+		if err != nil {
 			return err
 		}
 		defer prepared.Close() // database/sql ignores this error too.
@@ -34,7 +35,8 @@ func (s *Session) runCheckQuery(ctx context.Context) error {
 		return err
 	}
 	for row := make([]driver.Value, len(result.Columns())); err == nil; {
-		if err = ctx.Err(); err == nil {
+		err = ctx.Err()
+		if err == nil {
 			err = result.Next(row)
 		}
 	}

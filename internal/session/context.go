@@ -2,25 +2,29 @@ package session
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
-
-	"github.com/pool/pool/internal/caller"
 )
 
-// noContext is passed on by the methods that take no context, so that they can be told from the rest.
-var noContext context.Context = struct{ context.Context }{context.Background()}
+// missingContext stands in for the context of a call that has none. Its values differ in name only.
+type missingContext struct {
+	context.Context
+	name string
+}
 
-// withValuesOf returns ctx with the values of borrower, which may be nil, in
-// front of its own. Both contexts must belong to the same caller.
+var (
+	// noContext is passed on by the methods that take no context, so that they can be told from the rest.
+	noContext context.Context = missingContext{context.Background(), "no context"}
+	// sameCaller is for a call without a context that is known to come from the current borrower.
+	sameCaller context.Context = missingContext{context.Background(), "same caller"}
+)
+
+// withValuesOf returns ctx with the values of borrower in front of its own. Both contexts must belong to
+// the same caller.
 func withValuesOf(ctx, borrower context.Context) context.Context {
-	if borrower == nil {
-		return ctx
-	}
 	return mergedContext{ctx, context.WithoutCancel(borrower)}
 }
 
@@ -84,34 +88,11 @@ func (s *Shared) refuseLoginInContext(ctx context.Context) error {
 	if keys := s.loginKeys.Load(); keys != nil {
 		for _, key := range *keys {
 			if ctx.Value(key) != nil {
-				return fmt.Errorf("pool: the context has a value for %T, from which the driver reads a per-request login in Connect; "+
-					"pooled connections are shared between callers, so use one pool for each login", key)
+				return fmt.Errorf("pool: the context has a value for %T, from which the driver reads a "+
+					"per-request login in Connect; pooled connections are shared between callers, "+
+					"so use one pool for each login", key)
 			}
 		}
-	}
-	return nil
-}
-
-var errConnContextLost = errors.New("pool: this sql.Conn waited under SetMaxOpenConns, which hides the context given to DB.Conn, " +
-	"and the context of its first call lacks the session key or the values that the borrow hooks read; " +
-	"pass the caller's context to this call, or replace SetMaxOpenConns with WithMaxSize")
-
-// borrowForQueuedCaller borrows for a handle from sql.DB's opener, which never
-// sees the context of the caller that waited. The call's context is that context,
-// except on a sql.Conn, where running without the tenant would give wrong results.
-func (h *Handle) borrowForQueuedCaller(ctx context.Context) error {
-	counter := &lookupCounter{Context: ctx}
-	if err := h.borrowSession(counter); err != nil {
-		return err
-	}
-	s := h.session
-	lacksValues := s.key == ""
-	if s.shared.Key == nil {
-		lacksValues = counter.misses.Load() > 0 && counter.hits.Load() == 0
-	}
-	if lacksValues && len(s.shared.BorrowHooks) > 0 && caller.DetectCallSite().IsOnConn() {
-		h.returnSession()
-		return errConnContextLost
 	}
 	return nil
 }

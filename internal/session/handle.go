@@ -4,36 +4,51 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
-	"fmt"
+	"errors"
 	"sync"
+	"time"
 
 	"github.com/pool/pool/internal/caller"
-	"github.com/pool/pool/internal/dialect"
 	"github.com/pool/pool/internal/drivercall"
-	"github.com/pool/pool/internal/sqltext"
 )
 
-// Handle is the driver.Conn that database/sql gets. It borrows a Session,
-// forwards calls to it, and returns it when its returnPolicy says so. It has
-// every optional interface, whatever the driver has.
+// Handle is the driver.Conn that database/sql gets. Open borrows a Session, and Close returns it. The end
+// of a call never ends a borrow, because a wrapper may send several statements for one caller.
+//
+// A Handle has every optional interface, whatever the driver has. key.go compares each call's session key
+// with the borrow's, and retention.go handles a wrapper under which sql.DB keeps the handle after its use.
 type Handle struct {
-	shared *Shared // nil in a hook
+	router Router // nil unless the handle belongs to a cluster
+	// isDirect is set if sql.DB called Connect with no wrapper in between. The handle then serves one caller.
+	isDirect bool
+	isHook   bool // the session belongs to another borrower, for which a hook is running
 
-	mu      sync.Mutex // held during each driver call; guards the fields below and *session
-	policy  returnPolicy
-	session *Session // nil while no session is borrowed
-	closed  bool
-	// isBroken is set if the handle closed itself while sql.DB may still reuse it.
-	// Calls then return driver.ErrBadConn, so that sql.DB drops it.
-	isBroken bool
-	// hasRawArgs is set if CheckNamedValue has left the conversion of arguments to the next call.
-	hasRawArgs bool
-	// isConverting is set during that conversion, which runs the application's driver.Valuers.
-	isConverting bool
+	mu       sync.Mutex // held during each driver call; guards the fields below and *session
+	shared   *Shared    // the pool to borrow from; nil until router has chosen one
+	session  *Session   // nil while no session is borrowed
+	isClosed bool
+	// isInterrupted is set if the pool has ended the borrow. The caller may have relied on that session,
+	// so only a new caller may borrow again.
+	isInterrupted bool
+	// isReleased is set if sql.DB will close the handle because of the handle's last result. A Close for any
+	// other reason may mean that the connection is broken.
+	isReleased bool
+	// isUnderDB is set once sql.DB is known to make the calls, directly or through a wrapper.
+	isUnderDB bool
+	// isFromOpener is set if sql.DB connected in the background, so that no caller's context reached Connect.
+	isFromOpener bool
 	// isForStmt is set if the first Prepare is known to be for an open sql.Stmt.
 	isForStmt bool
 	// wasSkipped is set if the last call returned driver.ErrSkip, after which database/sql calls Prepare.
 	wasSkipped bool
+	// hasRawArgs is set if CheckNamedValue has left the conversion of arguments to the next call.
+	hasRawArgs bool
+	// isConverting is set during that conversion, which runs the application's driver.Valuers.
+	isConverting bool
+
+	lastCaller    callerKind      // of the last call outside a transaction; unknownCaller if isDirect
+	borrowContext context.Context // identifies the caller while there is no session, as after ResetSession
+	reclaimTimer  *time.Timer
 }
 
 var _ interface {
@@ -48,47 +63,84 @@ var _ interface {
 	driver.Validator
 } = (*Handle)(nil)
 
-// Init prepares a zero Handle for the caller that origin describes. If it
-// returns true, the caller must borrow a session now and pass it to Attach.
-// Otherwise the handle borrows at its first call.
-//
-// Init and Attach are functions so that they stay out of the handle's public method set.
-func Init(h *Handle, shared *Shared, origin Origin) (borrowsNow bool) {
-	h.shared, h.isForStmt = shared, origin.WrapperID == 0 && origin.Purpose == caller.Stmt
-	h.policy, borrowsNow = selectPolicy(shared, origin)
-	return borrowsNow
+// Origin describes a call of Connect.
+type Origin struct {
+	caller.Connect
+	// Context is nil for driver.Driver.Open, which takes none.
+	Context context.Context
 }
 
-// Attach gives h a session that was borrowed with ctx. It fails, and returns the
-// session, if ctx asks the driver for a login of its own.
-func Attach(ctx context.Context, h *Handle, s *Session) error {
-	h.session = s
-	err := s.shared.refuseLoginInContext(ctx)
+// ErrNestedPool is the error of a pool whose inner connector is another pool.
+var ErrNestedPool = errors.New("pool: the inner connector is itself a pool; " +
+	"give all the options to one pool, over the driver's own connector")
+
+// OpenOnPool initializes a zero Handle on the pool that shared belongs to. It is a function, so that it
+// stays out of the method set that callers of sql.Conn.Raw see.
+func OpenOnPool(h *Handle, shared *Shared, origin Origin) error {
+	h.shared = shared
+	return h.open(origin)
+}
+
+func (h *Handle) open(origin Origin) error {
+	h.isDirect = origin.IsDirect
+	h.isFromOpener = origin.Site == caller.Opener
+	h.isUnderDB = origin.Site == caller.DBConnect || h.isFromOpener
+	h.isForStmt = origin.Purpose == caller.Stmt
+	switch {
+	case origin.Context == nil || h.isFromOpener:
+		return nil // The first call borrows, with its own context. sql.DB may never use a handle from its opener.
+	case !h.isDirect && isPoolDial(origin.Context):
+		return ErrNestedPool
+	}
+	return h.borrowSession(origin.Context)
+}
+
+func (h *Handle) borrowSession(ctx context.Context) error {
+	var err error
+	if h.shared == nil {
+		h.session, err = h.router.Borrow(ctx)
+	} else {
+		h.session, err = h.shared.Pool.Borrow(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	h.shared = h.session.shared
+	err = h.checkBorrower(ctx)
 	if err != nil {
 		h.returnSession()
 	}
 	return err
 }
 
-func (h *Handle) borrowSession(ctx context.Context) error {
-	s, err := h.shared.Pool.Borrow(ctx)
-	if err != nil {
-		return err
-	}
-	return Attach(ctx, h, s)
-}
-
 // returnSession gives the session, if any, back to the pool or to the code that runs a hook.
 func (h *Handle) returnSession() {
 	s := h.session
 	h.session = nil
+	if h.reclaimTimer != nil {
+		h.reclaimTimer.Stop()
+	}
 	switch {
 	case s == nil:
-	case s.borrow.inHook:
+	case h.isHook:
 		s.borrow.inHook = false
 	default:
 		s.shared.Pool.Return(s)
 	}
+}
+
+// interrupt ends the borrow before the caller has asked for that.
+func (h *Handle) interrupt() {
+	h.isInterrupted = true
+	h.returnSession()
+}
+
+// discard interrupts the borrow, and has the pool close the driver's connection.
+func (h *Handle) discard() {
+	if h.session != nil {
+		h.session.MarkForClose(Discarded)
+	}
+	h.interrupt()
 }
 
 // startCall runs call on a session that belongs to the caller with ctx, borrowing one if necessary.
@@ -103,7 +155,7 @@ func (h *Handle) startCall(ctx context.Context, site caller.CallSite, call func(
 	})
 }
 
-// continueCall runs call on the session already borrowed, for open rows or a transaction.
+// continueCall runs call on the session already borrowed, for open rows, a transaction or a hook.
 func (h *Handle) continueCall(call func(*Session) error) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -113,8 +165,7 @@ func (h *Handle) continueCall(call func(*Session) error) error {
 	return h.call(func() error { return call(h.session) })
 }
 
-// call wraps every use of the driver through the handle. Afterwards the policy may
-// return the session. h.mu must be held.
+// call wraps every use of the driver through the handle. h.mu must be held.
 func (h *Handle) call(call func() error) error {
 	hasReturned := false
 	defer func() {
@@ -125,110 +176,96 @@ func (h *Handle) call(call func() error) error {
 	err := call()
 	hasReturned = true
 	h.wasSkipped = drivercall.Skipped(err)
-	h.policy.afterCall(h)
+	h.scheduleReclaim()
 	return err
 }
 
-// handlePanic keeps a panic from leaking the session. It does not recover.
+// handlePanic keeps a panic or runtime.Goexit from leaking the session. It does not recover.
 func (h *Handle) handlePanic() {
 	wasConverting := h.isConverting
-	h.isConverting, h.wasSkipped = false, false
+	h.isConverting = false
+	h.wasSkipped = false
 	switch {
 	case !wasConverting: // The driver may have stopped in the middle of a message.
 		h.discard()
-	case !h.policy.isUnderDB() || caller.ReleasesOnPanic(): // The caller will release the handle as usual.
-		h.policy.afterCall(h)
-	default: // The connection is intact, but database/sql will never release it.
-		h.closeEarly()
+	case h.isUnderDB && !caller.ReleasesOnPanic(): // The connection is intact, but sql.DB will never release it.
+		h.interrupt()
+	default:
+		h.scheduleReclaim()
 	}
 }
 
-// ensureSession leaves h.session initialized for the caller with ctx. site is
-// caller.Unknown if the stack has not been inspected yet.
+// ensureSession leaves h.session initialized for the caller with ctx. site is caller.Unknown if the stack
+// has not been inspected yet. After an error, the caller's statement has not been sent.
 func (h *Handle) ensureSession(ctx context.Context, site caller.CallSite) error {
-	switch {
-	case h.isBroken:
-		return driver.ErrBadConn // Nothing has been sent, so database/sql may retry.
-	case h.closed:
+	if h.isClosed {
 		return sql.ErrConnDone
 	}
-	if err := h.policy.ensureSession(ctx, h, site); err != nil {
+	h.isReleased = false
+	if !h.isDirect {
+		h.trackCaller(ctx, site)
+	}
+	switch {
+	case h.isInterrupted && h.isDirect:
+		return sql.ErrConnDone
+	case h.isInterrupted:
+		return driver.ErrBadConn
+	case h.session == nil:
+		if err := h.borrowAtCall(ctx); err != nil {
+			return err
+		}
+	}
+	if err := h.checkMember(); err != nil {
 		return err
 	}
-	if s := h.session; s.borrow.hasUndoneHooks && !s.borrow.inHook {
-		return h.rerunHooks(withValuesOf(ctx, s.borrow.ctx))
+	if err := h.matchKey(ctx); err != nil {
+		return err
 	}
-	return nil
+	return h.rerunUndoneHooks(ctx)
 }
 
-// rerunHooks initializes the borrowed session for ctx, as if it had been returned
-// and borrowed again. If a hook fails, the session is discarded.
-func (h *Handle) rerunHooks(ctx context.Context) error {
+// maySwitchSession reports whether the next call could run on another session than the current one.
+func (h *Handle) maySwitchSession() bool {
 	s := h.session
-	err := s.changeBorrower(ctx)
-	if err != nil && s.closeReason != Reusable {
-		if s.closeReason == Dead {
-			err = driver.ErrBadConn // The caller's own statement has not been sent.
-		}
-		h.discard()
-	}
-	return err
+	return s == nil || !s.hasRowsOrTx() && (!h.isDirect || s.shared.Key != nil)
 }
 
-// discard closes the handle, and has the pool close the driver's connection.
-func (h *Handle) discard() {
-	if h.session != nil {
-		h.session.MarkForClose(Discarded)
-	}
-	h.closeEarly()
-}
-
-// closeEarly closes the handle before database/sql has asked for that.
-func (h *Handle) closeEarly() {
-	h.closed, h.isBroken = true, h.isBroken || !h.closed && h.policy.canOutliveBorrow()
-	h.returnSession()
-}
-
-func (h *Handle) close() {
-	h.closed, h.isBroken = true, false
-	h.returnSession()
-}
-
-// IsValid is called by sql.DB at every release. Under sql.DB it returns the
-// session and reports false, so that sql.DB keeps no idle connection of its own.
+// IsValid reports false, so that sql.DB closes the handle and keeps no idle connection of its own.
 func (h *Handle) IsValid() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.policy.validate(h)
-}
-
-// ResetSession is called by sql.DB before it gives a handle to another caller.
-func (h *Handle) ResetSession(ctx context.Context) error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	switch {
-	case h.isBroken:
-		return driver.ErrBadConn
-	case h.closed:
-		return sql.ErrConnDone
-	}
-	return h.policy.resetSession(ctx, h)
+	h.isReleased = true
+	return false
 }
 
 // Close returns the session to the pool. A second Close does nothing.
 func (h *Handle) Close() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.closed {
-		h.isBroken = false
-		return nil
+	h.isClosed = true
+	if h.session != nil && h.isClosingAsBad() {
+		h.session.MarkForClose(Discarded)
 	}
-	return h.policy.close(h)
+	h.returnSession()
+	return nil
+}
+
+// isClosingAsBad reports whether sql.DB is closing the handle after a driver.ErrBadConn, which the pool has
+// not seen if a sql.Conn.Raw callback returned it. sql.DB calls IsValid before any other Close.
+func (h *Handle) isClosingAsBad() bool {
+	if h.isReleased || h.isHook {
+		return false
+	}
+	return h.isDirect || h.lastCaller != dbCaller && caller.IsDiscard()
 }
 
 // Ping implements driver.Pinger.
 func (h *Handle) Ping(ctx context.Context) error {
-	return h.startCall(ctx, caller.Unknown, func(s *Session) error {
+	site := caller.Unknown
+	if !h.isDirect && caller.DetectCallSite() == caller.DB {
+		site = caller.DBPing
+	}
+	return h.startCall(ctx, site, func(s *Session) error {
 		if !s.caps.canPing {
 			return nil
 		}
@@ -237,54 +274,4 @@ func (h *Handle) Ping(ctx context.Context) error {
 		s.recordRoundTrip(ctx, err)
 		return err
 	})
-}
-
-// Unwrap returns the wrapped connection, or nil once the handle is closed.
-// Some drivers' helper functions look for this method.
-func (h *Handle) Unwrap() driver.Conn {
-	conn, _ := h.unwrapDriverConn() // The method has no error result, and conn is nil on failure.
-	return conn
-}
-
-// unwrapDriverConn assumes that the caller changes the session, since calls on
-// the driver's connection bypass the pool.
-func (h *Handle) unwrapDriverConn() (conn driver.Conn, err error) {
-	err = h.startCall(noContext, caller.Conn, func(s *Session) error {
-		if s.dialect.SharesStatements && !s.borrow.inHook {
-			s.closeCachedStmts(noContext) // pgx would use them for the caller's own queries.
-		}
-		h.recordEffect(s, sqltext.UnknownEffect, nil, nil)
-		s.hasState = s.hasState || h.policy.isUnderDB() // sql.Conn.Raw is how pgx users LISTEN.
-		conn = s.conn
-		return nil
-	})
-	return conn, err
-}
-
-// handleEmbedder is a Handle, or the root package's struct that embeds one.
-type handleEmbedder interface{ getHandle() *Handle }
-
-func (h *Handle) getHandle() *Handle { return h }
-
-// DriverConn unwraps raw through handles, and through wrappers above and below them.
-func DriverConn(raw any) (driver.Conn, error) {
-	conn, ok := raw.(driver.Conn)
-	if !ok {
-		return nil, fmt.Errorf("pool: DriverConn needs the connection from sql.Conn.Raw, not %T", raw)
-	}
-	for {
-		var next driver.Conn
-		if handle, ok := conn.(handleEmbedder); ok {
-			var err error
-			if next, err = handle.getHandle().unwrapDriverConn(); err != nil {
-				return nil, err
-			}
-		} else {
-			next = dialect.UnwrapConn(conn)
-		}
-		if next == nil {
-			return conn, nil
-		}
-		conn = next
-	}
 }

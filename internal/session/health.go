@@ -70,7 +70,8 @@ func (s *Session) HasStaleHealthGeneration() bool {
 
 // IsSuspect reports whether the session must pass a ping before it is borrowed.
 func (s *Session) IsSuspect() bool {
-	return s.HasStaleHealthGeneration() || s.IsNetworked() && (s.health == suspect || s.health == unverified && s.CanCheck())
+	needsCheck := s.health == suspect || s.health == unverified && s.CanCheck()
+	return s.HasStaleHealthGeneration() || needsCheck && s.IsNetworked()
 }
 
 // Ping is the pool's own check. An error response from a live server, such as
@@ -80,8 +81,11 @@ func (s *Session) Ping(ctx context.Context) error {
 		if err := s.runCheckQuery(ctx); err != nil {
 			return redact.Error(err)
 		}
-	} else if err := s.conn.(driver.Pinger).Ping(ctx); err != nil && (ctx.Err() != nil || !s.isServerResponse(err)) {
-		return err
+	} else {
+		err := s.conn.(driver.Pinger).Ping(ctx)
+		if err != nil && (ctx.Err() != nil || !s.isServerResponse(err)) {
+			return err
+		}
 	}
 	s.recordRoundTrip(ctx, nil)
 	s.clearBorrowState()
@@ -128,7 +132,8 @@ func (s *Session) recordResult(ctx context.Context, err error) dialect.Class {
 		}
 	}
 	if isCancelled && s.caps.takesContexts {
-		s.wasCancelled, s.health = true, max(s.health, unverified)
+		s.wasCancelled = true
+		s.health = max(s.health, unverified)
 	}
 	s.Activity.markCallEnd()
 	return class
@@ -152,7 +157,8 @@ func (s *Session) recordFailure(class dialect.Class, isCancelled bool) {
 		s.shared.queries.InvalidateAll()
 		// With only the failed statement open, the cursors have leaked on the server.
 		boundCount := len(s.borrow.stmts)
-		if s.dialect.LimitsCursorsPerSession && s.stmts.CountQueries() <= boundCount && max(boundCount, len(s.borrow.rows)) <= 1 {
+		isOnlyOpenStmt := s.stmts.CountQueries() <= boundCount && max(boundCount, len(s.borrow.rows)) <= 1
+		if s.dialect.LimitsCursorsPerSession && isOnlyOpenStmt {
 			s.markUnusable()
 		}
 	case dialect.Unusable:
@@ -172,11 +178,17 @@ func (s *Session) markUnusable() {
 }
 
 // recordSuccess is called for each statement that succeeds.
-func (s *Session) recordSuccess() { s.isUnusable, s.keepUnusableUntil = false, clock.MinInstant }
+func (s *Session) recordSuccess() {
+	s.isUnusable = false
+	s.keepUnusableUntil = clock.MinInstant
+}
 
 func (s *Session) markHealthy() {
-	s.health, s.wasCancelled, s.healthGeneration = healthy, false, s.shared.deadConnCount.Load()
-	if s.borrow.result.HadRoundTrip = true; !s.isUnusable {
+	s.health = healthy
+	s.wasCancelled = false
+	s.healthGeneration = s.shared.deadConnCount.Load()
+	s.borrow.result.HadRoundTrip = true
+	if !s.isUnusable {
 		s.Activity.markResponse(s.shared.Clock)
 	}
 }
@@ -212,7 +224,8 @@ func (s *Shared) runClassifiers(err error) (class dialect.Class) {
 		return dialect.Unknown
 	}
 	for _, classify := range s.Classifiers {
-		_ = s.Log.CallWithRecover("an error classifier", func() error { // A panic is logged, and leaves the class Unknown.
+		// A panic is logged, and leaves the class Unknown.
+		_ = s.Log.CallWithRecover("an error classifier", func() error {
 			class = classify(err)
 			return nil
 		})

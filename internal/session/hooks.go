@@ -57,7 +57,7 @@ func (s *Shared) GetKey(ctx context.Context) string {
 	return s.Key(ctx)
 }
 
-func (c *Config) hasPerBorrowHooks() bool { return len(c.BorrowHooks)+len(c.ReturnHooks) > 0 }
+func (c *Config) hasKeylessHooks() bool { return len(c.BorrowHooks) > 0 && c.Key == nil }
 
 // initSession runs the borrow hooks, unless the session is already initialized for key.
 func (s *Session) initSession(ctx context.Context, key string) error {
@@ -69,14 +69,15 @@ func (s *Session) initSession(ctx context.Context, key string) error {
 		return nil
 	}
 	// Inside the previous key's transaction, a rollback would restore that key's settings.
-	if s.key != key && (s.rawTx.isOpen || s.borrow.ownsRawTx) {
+	if s.key != key && s.rawTx.mayBeOpen {
 		if err := s.rollBackRawTx(ctx); err != nil {
 			s.MarkForClose(Dead) // The caller then gets another connection.
 			return &HookError{"borrow", err}
 		}
 	}
 	s.borrow.result.KeySwitches++
-	s.key, s.keyState = key, keyInvalid
+	s.key = key
+	s.keyState = keyInvalid
 	err := s.runHooks(ctx, "borrow", s.shared.BorrowHooks)
 	if err == nil {
 		s.keyState = keyValid
@@ -84,46 +85,37 @@ func (s *Session) initSession(ctx context.Context, key string) error {
 	return err
 }
 
-// changeBorrower runs the return hooks for the current borrower, and then initializes the session for ctx.
-func (s *Session) changeBorrower(ctx context.Context) error {
-	if err := ctx.Err(); err != nil && s.shared.hasPerBorrowHooks() {
+// rerunUndoneHooks runs the borrow hooks again if a rollback may have undone them. If one fails, the
+// session is discarded.
+func (h *Handle) rerunUndoneHooks(ctx context.Context) error {
+	s := h.session
+	if !s.borrow.hasUndoneHooks {
+		return nil
+	}
+	if err := ctx.Err(); err != nil {
 		return err // The hooks would fail, which closes the connection.
 	}
-	if err := s.shared.refuseLoginInContext(ctx); err != nil {
-		return err
+	if s.shared.GetKey(ctx) == "" {
+		ctx = withValuesOf(ctx, s.borrow.ctx)
 	}
-	if len(s.shared.ReturnHooks) > 0 {
-		if err := s.runHooks(valuesOnly{ctx, context.WithoutCancel(s.borrow.ctx)}, "return", s.shared.ReturnHooks); err != nil {
-			return err
-		}
+	err := s.initSession(ctx, s.shared.GetKey(ctx))
+	if err == nil {
+		return nil
 	}
-	if inner := s.findInnerPool(); inner != nil {
-		inner.nextBorrower = ctx
-	} else if s.dialect.ResetRunsUserCode && s.caps.canReset && !s.IsStateful() && ctx != noContext && ctx.Err() == nil {
-		// The application's reset function may set the tenant, but may also discard a sql.Conn's state.
-		if err := s.resetDriver(ctx); s.closeReason != Reusable {
-			return err
-		}
+	if s.closeReason == Dead {
+		err = driver.ErrBadConn // The caller's own statement has not been sent.
 	}
-	s.borrow.hasUndoneHooks = false
-	s.borrow.borrowerCount++
-	return s.BeginBorrow(ctx, s.shared.GetKey(ctx))
+	h.discard()
+	return err
 }
-
-// valuesOnly has the deadline of one caller's context, and only the values of another's.
-type valuesOnly struct {
-	context.Context
-	values context.Context
-}
-
-func (c valuesOnly) Value(key any) any { return c.values.Value(key) }
 
 // runHooks marks the session for closing if it returns an error.
 func (s *Session) runHooks(ctx context.Context, kind string, hooks []Hook) error {
 	if len(hooks) == 0 {
 		return nil
 	}
-	s.rawTx.containsHooks = s.rawTx.isOpen
+	s.rawTx.containsHooks = s.rawTx.mayBeOpen
+	s.borrow.hasUndoneHooks = false
 	handle := s.newHookHandle()
 	err := s.shared.Log.CallWithRecover("a hook", func() error {
 		defer handle.Close()
@@ -153,7 +145,7 @@ func (s *Session) recordHookResult(kind string, err error) error {
 // newHookHandle returns a handle on s, which someone else has borrowed. It must be closed.
 func (s *Session) newHookHandle() *Handle {
 	s.borrow.inHook = true
-	return &Handle{policy: hookScoped{}, session: s}
+	return &Handle{isDirect: true, isHook: true, shared: s.shared, session: s}
 }
 
 // Exec executes a hook's statement as sql.DB.ExecContext would.

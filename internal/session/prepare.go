@@ -28,29 +28,22 @@ func (h *Handle) PrepareContext(ctx context.Context, query string) (driver.Stmt,
 	site := caller.Unknown
 	switch {
 	case h.isForStmt:
-		site, h.isForStmt = caller.Reprepare, false
-	case !h.wasSkipped || h.policy.canOutliveBorrow(): // A wrapper may not have followed driver.ErrSkip with a Prepare.
+		site = caller.Reprepare
+		h.isForStmt = false
+	case !h.wasSkipped || !h.isDirect: // A wrapper may not have followed driver.ErrSkip with a Prepare.
 		site = caller.DetectCallSite()
 	}
-	st := &stmt{handle: h, query: query}
-	if site == caller.Reprepare && h.policy.canOutliveBorrow() {
-		st.kind, st.releaseAfterExec = stmtcache.Reprepare, true
-		return st, nil // Each execution binds it to that call's session.
+	st := &stmt{handle: h, query: query, isOnConn: site.IsOnConn()}
+	switch {
+	case site == caller.Reprepare:
+		st.kind = stmtcache.Reprepare
+	case site == caller.DBPrepare:
+		st.kind = stmtcache.InitialPrepare
 	}
 	err := h.call(func() error {
-		if continuesCall := h.wasSkipped && h.session != nil && !site.IsPrepare(); !continuesCall {
-			if err := h.ensureSession(ctx, site); err != nil {
-				return err
-			}
+		if err := h.ensureSession(ctx, site); err != nil {
+			return err
 		}
-		switch {
-		case site == caller.Reprepare && h.policy.isUnderDB():
-			st.kind = stmtcache.Reprepare
-		case site == caller.DBPrepare && h.policy.isUnderDB():
-			st.kind = stmtcache.InitialPrepare
-		}
-		st.releaseAfterExec = st.isShared() && h.policy.canOutliveBorrow()
-		defer st.releaseIfDone()
 		return st.bind(ctx, h.session)
 	})
 	if err != nil {
@@ -62,14 +55,18 @@ func (h *Handle) PrepareContext(ctx context.Context, query string) (driver.Stmt,
 // bind gives st a driver statement on s, for the rest of the borrow at most.
 func (st *stmt) bind(ctx context.Context, s *Session) (err error) {
 	s.Activity.setSQL(st.query)
-	if st.entry, err = s.takeOrPrepare(ctx, st.query, st.kind, 0); err != nil {
+	st.entry, err = s.takeOrPrepare(ctx, st.query, st.kind, 0)
+	if err != nil {
 		return err
 	}
 	if st.kind == stmtcache.InitialPrepare {
 		s.shared.hasStmts.Store(true)
+		for _, member := range st.handle.listOtherMembers() {
+			member.queries.Invalidate(st.query)
+		}
 		st.kind = stmtcache.Reprepare
 	}
-	st.index, st.borrowerCount = int32(len(s.borrow.stmts)), s.borrow.borrowerCount
+	st.index = int32(len(s.borrow.stmts))
 	s.borrow.stmts = append(s.borrow.stmts, st)
 	return nil
 }

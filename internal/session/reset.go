@@ -17,7 +17,7 @@ func (s *Session) ResetChecks() bool {
 // Reset calls the driver's ResetSession between two borrows. As in database/sql,
 // an error matters only if it shows that the connection is dead.
 func (s *Session) Reset(ctx context.Context) {
-	if s.resetDriver(ctx) != nil {
+	if err := s.resetDriver(ctx); err != nil {
 		s.clearBorrowState()
 	}
 }
@@ -48,7 +48,8 @@ func (s *Session) resetDriver(ctx context.Context) error {
 // the driver did not, as with pgx's OptionShouldPing.
 func (s *Session) ResetAndCheck(ctx context.Context) error {
 	watched := &watchedContext{Context: ctx}
-	switch s.Reset(watched); {
+	s.Reset(watched)
+	switch {
 	case s.closeReason != Reusable:
 		return driver.ErrBadConn
 	case watched.wasDoneCalled.Load() && s.shared.CheckQuery == "":

@@ -36,10 +36,11 @@ var _ interface {
 var errRowsClosed = errors.New("pool: the rows are closed")
 
 func (h *Handle) openRows(ctx context.Context, s *Session, inner driver.Rows, st *stmt) driver.Rows {
-	r := &scanningRows{handle: h, session: s, ctx: ctx, inner: inner, stmt: st, isUnderDB: h.policy.isUnderDB()}
+	r := &scanningRows{handle: h, session: s, ctx: ctx, inner: inner, stmt: st, isUnderDB: h.isUnderDB}
 	s.borrow.rows = append(s.borrow.rows, &r.rows)
 	s.Activity.openRows.Add(1)
-	if r.scanner, _ = inner.(driver.RowsColumnScanner); r.scanner != nil {
+	r.scanner, _ = inner.(driver.RowsColumnScanner)
+	if r.scanner != nil {
 		return r
 	}
 	return &r.rows
@@ -83,12 +84,14 @@ func (r *rows) readMetadata(call func()) {
 
 func (r *rows) recordResult(err error) {
 	s := r.session
-	if class := s.recordResult(r.ctx, err); err != nil && r.stmt != nil {
+	class := s.recordResult(r.ctx, err)
+	if err != nil && r.stmt != nil {
 		r.stmt.recordFailure(s, class)
 	}
 	// A script can fail while its results are read, before it reaches its COMMIT.
 	if err != nil && s.borrow.lastEffect.Has(sqltext.Begins) && s.borrow.lastEffect.Has(sqltext.Ends) {
-		s.rawTx.isOpen, s.borrow.ownsRawTx = true, true
+		s.beginRawTx()
+		s.borrow.ownsRawTx = true
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"context"
 	"database/sql/driver"
 	"errors"
-	"sync"
+	"reflect"
 	"sync/atomic"
 	"time"
 
@@ -38,8 +38,9 @@ type Pool interface {
 	Return(s *Session)
 	// CleanUpIdleConns has the idle sessions close their stale statements, and waits for that until ctx ends.
 	CleanUpIdleConns(ctx context.Context)
-	// CloseConns closes the current connections, and waits for those that are not borrowed.
-	CloseConns() error
+	// IsDueToReturn reports whether s, which is borrowed, would be closed if it were returned now or, with
+	// canYield, is needed by a caller that has waited for long.
+	IsDueToReturn(s *Session, canYield bool) bool
 }
 
 // Config holds the options that apply to sessions.
@@ -61,14 +62,16 @@ type Shared struct {
 	Log   *logging.Logger
 	Pool  Pool
 
+	// LastBorrowSeq is the sequence number of the pool's latest borrow. The first is 1.
+	LastBorrowSeq atomic.Int64
+
 	deadConnCount     atomic.Uint64
-	carriedRawTxCount atomic.Int64 // raw transactions that continue from one borrow to the next
-	lostRawTxKeys     sync.Map     // set of session keys; see RecordLostRawTx
+	hasLostRawTx      atomic.Bool // see RecordLostRawTx
 	hasStmts          atomic.Bool
+	isRetentionLogged atomic.Bool
 	loginKeys         atomic.Pointer[[]any] // see refuseLoginInContext
 	queries           stmtcache.QueryRegistry
 	effects           sqltext.EffectCache
-	wrappers          sync.Map // from caller.Connect.WrapperID to *wrapper
 }
 
 // HasStmts reports whether the application has ever called sql.DB.Prepare.
@@ -98,10 +101,11 @@ type Session struct {
 
 	key               string // the session key that the borrow hooks last ran for
 	keyState          keyState
-	needsFirstReset   bool // ResetSession runs the application's code, and has not succeeded yet
-	hasState          bool // see sqltext.LeavesState
-	isReadOnlySession bool // the session has asked the server to refuse writes
-	isReadOnlyTx      bool // the same, for its current or next transaction
+	needsFirstReset   bool  // ResetSession runs the application's code, and has not succeeded yet
+	stateSeq          int64 // see GetStateSeq
+	isAutocommitOff   bool  // by a SET, so that each write begins a raw transaction
+	isReadOnlySession bool  // the session has asked the server to refuse writes
+	isReadOnlyTx      bool  // the same, for its current or next transaction
 	rawTx             rawTxState
 
 	stmts  stmtcache.Cache
@@ -123,34 +127,24 @@ type capabilities struct {
 // Open dials through connector and runs the connect hooks. driverDialect applies
 // unless the connection's type reveals the driver. If a hook fails, the session is
 // open and must be closed.
-func (s *Session) Open(ctx context.Context, shared *Shared, connector driver.Connector, driverDialect *dialect.Dialect) error {
-	s.shared, s.dialect, s.stmts = shared, driverDialect, stmtcache.New(0, &shared.queries)
-	var detected *dialect.Dialect
-	err := shared.Log.CallWithRecover("the driver's Connect", func() error {
-		dial := &dialContext{Context: ctx}
-		conn, err := connector.Connect(dial)
-		switch {
-		case err != nil:
-			return err
-		case conn == nil:
-			return errors.New("pool: the driver returned neither a connection nor an error")
-		}
-		s.conn = conn
-		detected = dialect.DetectFromConn(conn)
-		s.dialect = cmp.Or(detected, driverDialect)
-		s.recordLoginKeys(dial)
-		return nil
-	})
+func (s *Session) Open(
+	ctx context.Context, shared *Shared, connector driver.Connector, driverDialect *dialect.Dialect,
+) error {
+	s.shared = shared
+	s.dialect = driverDialect
+	s.stmts = stmtcache.New(0, &shared.queries)
+	err := shared.Log.CallWithRecover("the driver's Connect", func() error { return s.connect(ctx, connector) })
 	if err != nil {
 		return err
 	}
-	s.caps = capabilities{canExec: drivercall.CanExec(s.conn), canQuery: drivercall.CanQuery(s.conn), takesContexts: drivercall.TakesContexts(s.conn)}
-	s.caps.isDetected = detected != nil
+	s.caps.canExec = drivercall.CanExec(s.conn)
+	s.caps.canQuery = drivercall.CanQuery(s.conn)
+	s.caps.takesContexts = drivercall.TakesContexts(s.conn)
 	_, s.caps.canPing = s.conn.(driver.Pinger)
 	_, s.caps.canReset = s.conn.(driver.SessionResetter)
 	_, s.caps.canValidate = s.conn.(driver.Validator)
 	// Under database/sql the first borrower's context would have reached Connect.
-	s.needsFirstReset = s.caps.canReset && (s.dialect.ResetRunsUserCode || s.findInnerPool() != nil)
+	s.needsFirstReset = s.caps.canReset && s.dialect.ResetRunsUserCode
 	s.stmts = stmtcache.New(s.getCacheSize(), &shared.queries)
 	s.stmts.CanGrow = shared.StatementCache == DialectCacheSize && s.dialect.StatementCache == 0
 	s.stmts.UnlimitedColdEntries = s.dialect.CountsPrepares
@@ -159,14 +153,35 @@ func (s *Session) Open(ctx context.Context, shared *Shared, connector driver.Con
 		return err
 	}
 	s.recordContextResult(ctx, nil)
-	s.healthGeneration, s.keepUnusableUntil = shared.deadConnCount.Load(), shared.Clock.Now().Add(unusableGracePeriod)
+	s.healthGeneration = shared.deadConnCount.Load()
+	s.keepUnusableUntil = shared.Clock.Now().Add(unusableGracePeriod)
 	s.clearBorrowState()
+	return nil
+}
+
+func (s *Session) connect(ctx context.Context, connector driver.Connector) error {
+	dial := &dialContext{Context: ctx}
+	conn, err := connector.Connect(dial)
+	switch {
+	case err != nil:
+		return err
+	case conn == nil:
+		return errors.New("pool: the driver returned neither a connection nor an error")
+	}
+	s.conn = conn
+	if dialect.GetInnermostType(conn).Implements(reflect.TypeFor[handleEmbedder]()) {
+		return ErrNestedPool // A wrapper between the two pools has dropped the dial's context.
+	}
+	detected := dialect.DetectFromConn(conn)
+	s.dialect = cmp.Or(detected, s.dialect)
+	s.caps.isDetected = detected != nil
+	s.recordLoginKeys(dial)
 	return nil
 }
 
 func (s *Session) getCacheSize() int {
 	switch size := s.shared.StatementCache; {
-	case s.dialect.PrepareHasSideEffects, s.findInnerPool() != nil: // An inner pool's hooks could change name resolution unseen.
+	case s.dialect.PrepareHasSideEffects:
 		return 0
 	case size != DialectCacheSize:
 		return size
@@ -186,7 +201,6 @@ func (s *Session) Dialect() *dialect.Dialect { return s.dialect }
 func (s *Session) Close() error {
 	conn, log := s.conn, s.shared.Log
 	s.conn = nil
-	s.countCarriedRawTx()
 	for _, rows := range s.borrow.rows {
 		_ = log.CallWithRecover("closing rows", rows.inner.Close)
 	}

@@ -23,12 +23,11 @@ type stmt struct {
 	entry  *stmtcache.Entry // nil while it is not bound
 	index  int32            // in borrowState.stmts
 
-	borrowerCount    uint32 // borrowState.borrowerCount when it was bound or last executed
-	openRowsCount    int32
-	kind             stmtcache.Kind
-	releaseAfterExec bool // entry goes back to the cache as soon as no rows are open
-	hasOption        bool // the driver's statement has consumed an argument as an option, as godror's do
-	closed           bool
+	openRowsCount int32
+	kind          stmtcache.Kind
+	isOnConn      bool // a sql.Conn or sql.Tx prepared it
+	hasOption     bool // the driver's statement has consumed an argument as an option, as godror's do
+	isClosed      bool
 }
 
 var _ interface {
@@ -50,56 +49,46 @@ func (st *stmt) startCall(ctx context.Context, call func(*Session) error) error 
 	h := st.handle
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if st.closed && !h.closed {
+	if st.isClosed && !h.isClosed {
 		return errStmtClosed
 	}
+	site := caller.Unknown
+	if !h.isDirect && h.maySwitchSession() {
+		site = st.detectSite()
+	}
 	return h.call(func() error {
-		if err := st.ensureSession(ctx); err != nil {
+		if err := h.ensureSession(ctx, site); err != nil {
 			return err
 		}
 		return call(h.session)
 	})
 }
 
-// ensureSession does nothing for a bound statement whose session is still
-// initialized for the caller that prepared it.
-func (st *stmt) ensureSession(ctx context.Context) error {
-	h, site := st.handle, caller.Unknown
-	switch {
-	case st.entry != nil && !h.closed && st.borrowerCount == h.session.borrow.borrowerCount && !h.session.borrow.hasUndoneHooks:
-		return nil
-	case st.isShared():
-		site = caller.Stmt
-	case st.entry != nil:
-		site = caller.Conn
-	}
-	err := h.ensureSession(ctx, site)
-	if err == nil {
-		st.borrowerCount = h.session.borrow.borrowerCount
-	}
-	return err
-}
-
 // isBound reports whether the driver's statement may be called. The handle's mutex must be held.
 func (st *stmt) isBound() bool { return st.entry != nil && st.handle.session != nil }
 
-// NumInput returns -1 while st is not bound. The execution then checks the count.
+// canCheckArgs reports whether the next execution will use the driver's statement that st has now.
+func (st *stmt) canCheckArgs() bool { return st.entry != nil && !st.handle.maySwitchSession() }
+
+// NumInput returns -1 unless canCheckArgs. The execution then checks the count.
 func (st *stmt) NumInput() int {
 	h := st.handle
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if !st.isBound() {
+	h.hasRawArgs = !st.canCheckArgs()
+	if h.hasRawArgs {
 		return -1
 	}
 	return st.entry.Stmt.NumInput()
 }
 
-// CheckNamedValue leaves the conversion to the execution while st is not bound.
+// CheckNamedValue leaves the conversion to the execution unless canCheckArgs.
 func (st *stmt) CheckNamedValue(arg *driver.NamedValue) error {
 	h := st.handle
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if !st.isBound() {
+	h.hasRawArgs = !st.canCheckArgs()
+	if h.hasRawArgs {
 		return nil
 	}
 	err := h.checkArg(st.entry.Stmt, arg)
@@ -123,7 +112,8 @@ func (st *stmt) convertArgs(rawArgs []driver.NamedValue) ([]driver.NamedValue, e
 // recordOption keeps an option that is stored on the driver's statement from reaching another sql.Stmt.
 func (st *stmt) recordOption() {
 	if _, hasChecker := st.entry.Stmt.(driver.NamedValueChecker); hasChecker {
-		if st.hasOption = true; !st.handle.session.stmts.HasSingleOwner(st.entry) {
+		st.hasOption = true
+		if !st.handle.session.stmts.HasSingleOwner(st.entry) {
 			st.entry.MarkUncacheable()
 		}
 	}
@@ -176,7 +166,8 @@ func (st *stmt) queryRows(ctx context.Context, s *Session, args []driver.NamedVa
 	}
 	s.markCallStart(statementCall)
 	inner, err := drivercall.QueryStmt(ctx, st.entry.Stmt, args)
-	if st.afterExecution(ctx, s, err); err != nil {
+	st.afterExecution(ctx, s, err)
+	if err != nil {
 		return nil, err
 	}
 	if s.dialect.RetainsLOBs && hasLOBColumn(inner) {
@@ -198,7 +189,9 @@ func hasLOBColumn(rows driver.Rows) bool {
 }
 
 // beforeExecution binds st and converts args, if that has not been done yet.
-func (st *stmt) beforeExecution(ctx context.Context, s *Session, args []driver.NamedValue) (_ []driver.NamedValue, err error) {
+func (st *stmt) beforeExecution(
+	ctx context.Context, s *Session, args []driver.NamedValue,
+) (_ []driver.NamedValue, err error) {
 	hasRawArgs := st.handle.hasRawArgs || st.entry == nil
 	st.handle.hasRawArgs = false
 	if st.entry == nil {
@@ -219,7 +212,11 @@ func (st *stmt) beforeExecution(ctx context.Context, s *Session, args []driver.N
 		st.entry.MarkUncacheable()
 	}
 	st.entry.RecordExecution()
-	return args, s.checkRawTx(st.entry.Effect)
+	if err := s.checkRawTx(st.entry.Effect); err != nil {
+		return nil, err
+	}
+	s.recordStatementStart(st.entry.Effect)
+	return args, nil
 }
 
 // matchArgSignature replaces a statement that has been executed with other
@@ -242,7 +239,8 @@ func (st *stmt) matchArgSignature(ctx context.Context, s *Session, signature stm
 }
 
 func (st *stmt) afterExecution(ctx context.Context, s *Session, err error) {
-	if class := s.recordRoundTrip(ctx, err); err != nil {
+	class := s.recordRoundTrip(ctx, err)
+	if err != nil {
 		st.recordFailure(s, class)
 	}
 	st.handle.recordEffect(s, st.entry.Effect, st, err)
@@ -263,7 +261,8 @@ func (st *stmt) Close() error {
 	h := st.handle
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if st.closed = true; !st.isBound() {
+	st.isClosed = true
+	if !st.isBound() {
 		return nil
 	}
 	return h.call(st.close)
@@ -283,11 +282,10 @@ func (st *stmt) close() error {
 	return nil
 }
 
-// releaseIfDone implements releaseAfterExec. A sql.Stmt stays bound until the end
-// of its transaction, in case the cache would not keep it.
+// releaseIfDone caches the statement of an ad hoc call as soon as it has no open rows. Nothing closes it.
 func (st *stmt) releaseIfDone() {
-	s := st.handle.session
-	if st.releaseAfterExec && st.entry != nil && st.openRowsCount == 0 && (!st.isShared() || !s.Activity.inTx.Load()) {
+	if st.kind == stmtcache.AutoPrepare && st.entry != nil && st.openRowsCount == 0 {
+		s := st.handle.session
 		st.returnToCache(s, s.shared.Clock.Now())
 	}
 }
@@ -298,8 +296,11 @@ func (st *stmt) returnToCache(s *Session, now clock.Instant) { s.stmts.Put(st.un
 func (st *stmt) unbind(s *Session) *stmtcache.Entry {
 	bound, entry := s.borrow.stmts, st.entry
 	last := len(bound) - 1
-	bound[st.index], bound[last].index = bound[last], st.index
-	bound[last], s.borrow.stmts = nil, bound[:last]
-	st.entry, st.openRowsCount, st.hasOption = nil, 0, false
+	bound[last].index = st.index
+	bound[st.index] = bound[last]
+	s.borrow.stmts = slices.Delete(bound, last, last+1)
+	st.entry = nil
+	st.openRowsCount = 0
+	st.hasOption = false
 	return entry
 }

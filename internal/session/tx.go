@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
-	"slices"
 
 	"github.com/pool/pool/internal/caller"
 	"github.com/pool/pool/internal/dialect"
@@ -32,7 +31,8 @@ func (h *Handle) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx,
 		s.recordContextResult(ctx, err)
 		if err == nil {
 			s.Activity.inTx.Store(true)
-			s.isReadOnlyTx, s.rawTx.wasRolledBack = s.isReadOnlyTx || opts.ReadOnly, false
+			s.isReadOnlyTx = s.isReadOnlyTx || opts.ReadOnly
+			s.rawTx.wasRolledBack = false
 		}
 		return err
 	})
@@ -85,6 +85,10 @@ func (t *tx) finish(kind callKind, end func(driver.Tx) error, afterEnd func(*Ses
 			return sql.ErrTxDone
 		}
 		t.inner = nil
+		if err := t.handle.checkMember(); err != nil {
+			t.handle.discard() // Closing the connection rolls back.
+			return err
+		}
 		s.markCallStart(kind)
 		err := end(inner)
 		s.recordRoundTrip(t.ctx, err)
@@ -93,9 +97,6 @@ func (t *tx) finish(kind callKind, end func(driver.Tx) error, afterEnd func(*Ses
 		s.borrow.lastEffect = 0
 		s.recordPossibleRollback()
 		s.endRawTx() // After an error, afterEnd rolls back or closes the connection.
-		for _, st := range slices.Backward(s.borrow.stmts) {
-			st.releaseIfDone()
-		}
 		afterEnd(s, inner, err)
 		return err
 	})

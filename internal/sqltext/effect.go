@@ -13,8 +13,12 @@ const (
 	NotPlain
 	// MaySet may change a setting or variable, even if only for the transaction.
 	MaySet
-	// LeavesState leaves a setting, lock, subscription or temporary object in the session.
+	// LeavesState may leave a setting, lock, subscription or temporary object in the session.
 	LeavesState
+	// LeavesTxState leaves state that ends with the current transaction, or with the next if none is open.
+	LeavesTxState
+	// SetsLocal marks SET LOCAL, which lasts for the transaction on PostgreSQL and for the session on MySQL.
+	SetsLocal
 	// MayChangeNameResolution may change which objects names refer to on this connection.
 	MayChangeNameResolution
 	// ChangesNameResolution marks USE and ALTER SESSION.
@@ -30,8 +34,10 @@ const (
 	Begins
 	// Ends ends a transaction and leaves none open.
 	Ends
-	// Commits commits a transaction that was open before the query.
-	Commits
+	// MayBegin may leave a transaction open.
+	MayBegin
+	// LoneCommit marks a query whose only statement is a COMMIT.
+	LoneCommit
 	// MayRollBack may undo earlier statements. A COMMIT does so in an aborted transaction.
 	MayRollBack
 	// ContinuesAfterRollback marks a script in which a statement follows one with MayRollBack.
@@ -50,127 +56,163 @@ const (
 	// ReadWriteSession reverses ReadOnlySession.
 	ReadWriteSession
 
+	// MayChangeSettings may change any setting of the session.
+	MayChangeSettings = NotPlain | MaySet | MayChangeNameResolution
 	// UnknownEffect is assumed for code that cannot be scanned, such as a procedure.
-	UnknownEffect = NotPlain | MaySet | MayChangeNameResolution
+	UnknownEffect = MayChangeSettings | LeavesState | MayBegin
+
+	// controlsTx is common to the statements that begin or end a transaction.
+	controlsTx = NotPlain | LeavesTxState
 )
 
 // Has reports whether e includes any of effects.
 func (e Effect) Has(effects Effect) bool { return e&effects != 0 }
 
 // ScanEffect returns the combined effect of the statements in query.
-func ScanEffect(query string) Effect {
-	if query = trimLeadingComments(query); strings.IndexByte(query, ';') < 0 {
-		return scanStatement(query)
-	}
-	var combined Effect
-	lastQuote := strings.LastIndexAny(query, `'"$`)
-	for rest, trustQuotes := query, strings.IndexByte(query, '\\') < 0; rest != ""; {
-		var statement string
-		start := len(query) - len(rest)
-		statement, rest, trustQuotes = cutStatement(rest, trustQuotes)
-		effect := scanStatement(statement)
-		// END may close a block, such as a trigger's body, and with untrusted
-		// quotes the statement may be part of a literal.
-		if combined.Has(MayChangeNameResolution) && startsWith(statement, "end") || !trustQuotes && 0 < start && start <= lastQuote {
-			effect &^= Ends | Commits
+func ScanEffect(query string) (combined Effect) {
+	statementCount, blockDepth := 0, 0
+	for statement := range splitScript(query) {
+		verb, rest := cutFirstWord(statement.text)
+		effect := scanStatement(verb, rest, statement.text)
+		switch {
+		case blockDepth > 0 && isOneOf(verb, "end"):
+			if !startsWith(rest, "if", "loop", "case", "while", "repeat", "for") {
+				blockDepth--
+			}
+			continue
+		case blockDepth > 0: // It is the body of a routine, or may run only on some condition.
+			effect &^= Begins | Ends
+		case statement.mayBeQuoted:
+			effect &^= Ends
 		}
-		if word, rest := cutFirstWord(statement); combined.Has(MayRollBack) && (word != "" || rest != "") {
+		if opensBlock(verb, rest, statement) {
+			blockDepth++
+		}
+
+		if combined.Has(MayRollBack) {
 			effect |= ContinuesAfterRollback
-		}
-		if combined.Has(Begins | Ends) {
-			effect &^= Commits
 		}
 		if effect.Has(Begins) {
 			combined &^= Ends
 		}
+		if effect.Has(Ends) {
+			combined &^= MayBegin
+		}
 		combined |= effect
+		statementCount++
+	}
+	if statementCount > 1 {
+		combined &^= LoneCommit
 	}
 	return combined
 }
 
-func scanStatement(statement string) Effect {
-	verb, rest := cutFirstWord(statement)
+// opensBlock reports whether the statement starts procedural code, which a later END closes.
+func opensBlock(verb, rest string, statement statement) bool {
+	if isOneOf(verb, "begin") {
+		return !startsTransaction(rest)
+	}
+	return statement.hasBegin && classifyVerb(verb) == Opaque
+}
+
+// scanStatement takes the statement's text, and the same split after its first word.
+func scanStatement(verb, rest, text string) Effect {
 	switch classifyVerb(verb) {
 	case Query:
-		return scanBody(statement)
+		return scanBody(text)
 	case Write:
-		return Writes | scanBody(statement)
+		return Writes | scanBody(text)
 	case Opaque:
 	}
 	effect := scanCommand(verb, rest)
 	if effect.Has(Alters) {
 		return effect // The SET in ALTER ROLE or ALTER SYSTEM does not apply to this session.
 	}
-	return effect | scanBody(statement)
+	return effect | scanBody(text)
 }
 
 // scanCommand returns the effect of a statement that is neither a query nor a write.
 func scanCommand(verb, rest string) Effect {
+	const changesSession = MayChangeSettings | LeavesState
 	object, _ := cutFirstWord(rest)
+	is := func(expectedVerb string, expectedObjects ...string) bool {
+		return isOneOf(verb, expectedVerb) && isOneOf(object, expectedObjects...)
+	}
 	switch {
-	case verb == "" && rest == "":
-		return 0
-	case isOneOf(verb, "begin") && startsTransaction(rest), isOneOf(verb, "start") && isOneOf(object, "transaction"),
-		isOneOf(verb, "xa") && isOneOf(object, "start", "begin"):
-		return NotPlain | scanBegin(rest)
-	case isOneOf(verb, "commit", "end"), isOneOf(verb, "xa") && isOneOf(object, "commit"), isOneOf(verb, "prepare") && isOneOf(object, "transaction"):
-		return NotPlain | scanEnd(rest, Commits)
-	case isOneOf(verb, "rollback", "abort"), isOneOf(verb, "xa") && isOneOf(object, "rollback"):
-		return NotPlain | scanEnd(rest, 0)
+	case isOneOf(verb, "begin") && startsTransaction(rest), is("start", "transaction"), is("xa", "start", "begin"):
+		return scanBegin(rest)
+	case is("commit", "prepared"), is("rollback", "prepared"): // These run outside a transaction.
+		return NotPlain
+	case isOneOf(verb, "commit", "end"):
+		return scanEnd(rest) | LoneCommit
+	case isOneOf(verb, "rollback", "abort"), is("xa", "commit", "rollback"), is("prepare", "transaction"):
+		return scanEnd(rest)
 	case isOneOf(verb, "savepoint"):
-		return NotPlain | Savepoint
+		return controlsTx | Savepoint | MayBegin
+	case isOneOf(verb, "listen"), isOneOf(verb, "lock") && containsWord(rest, "read", "write", "instance"):
+		return NotPlain | LeavesState // MySQL's locks outlive transactions.
+	case isOneOf(verb, "release", "lock"):
+		return controlsTx
 	case isOneOf(verb, "set"):
 		return NotPlain | scanSet(rest)
-	case isOneOf(verb, "listen"), isOneOf(verb, "lock") && containsWord(rest, "read", "write"): // MySQL's table locks outlive transactions.
-		return NotPlain | LeavesState
-	case isOneOf(verb, "release", "show", "describe", "copy", "lock", "unlisten", "notify"):
+	case isOneOf(verb, "show", "describe", "explain", "copy", "notify"):
 		return NotPlain
-	case isOneOf(verb, "use"), isOneOf(verb, "alter") && isOneOf(object, "session"):
-		return UnknownEffect | ChangesNameResolution | LeavesState
-	case isOneOf(verb, "discard") && isOneOf(object, "all"):
-		return UnknownEffect | Deallocates | ReadWriteSession
+	case isOneOf(verb, "use"), is("alter", "session"):
+		return changesSession | ChangesNameResolution
+	case is("discard", "all"):
+		return changesSession | Deallocates | ReadWriteSession
 	case isOneOf(verb, "discard", "deallocate"):
-		return UnknownEffect | Deallocates
-	case isOneOf(verb, "reset") && isOneOf(object, "all"):
-		return UnknownEffect | ReadWriteSession
-	case isOneOf(verb, "prepare", "attach", "pragma", "handler"), isOneOf(verb, "declare") && containsWord(rest, "hold", "temporary"),
-		isOneOf(verb, "flush") && containsWord(rest, "lock"), verb == "" && containsWord(rest, "set", "use"): // The last is MySQL's /*! SET ... */.
-		return UnknownEffect | LeavesState
+		return changesSession | Deallocates
+	case is("reset", "all"):
+		return changesSession | ReadWriteSession
 	case isOneOf(verb, "alter"):
-		return UnknownEffect | MayAlter | Alters
-	case isOneOf(verb, ddlVerbs...) || containsWord(rest, ddlVerbs...):
+		return MayChangeSettings | MayAlter | Alters
+	case isOneOf(verb, ddlVerbs...):
+		return MayChangeSettings | MayAlter
+	case containsWord(rest, ddlVerbs...):
 		return UnknownEffect | MayAlter
 	}
 	return UnknownEffect
 }
 
-var ddlVerbs = []string{"create", "alter", "drop", "rename", "truncate", "grant", "revoke"}
+var ddlVerbs = []string{"create", "alter", "drop", "rename", "truncate", "grant", "revoke", "comment"}
 
 // startsTransaction reports whether a BEGIN followed by rest starts a
 // transaction, and not a block of PL/SQL or T-SQL.
 func startsTransaction(rest string) bool {
 	word, rest := cutFirstWord(rest)
-	return word == "" && rest == "" || !strings.HasPrefix(rest, ".") && !strings.HasPrefix(rest, "(") &&
-		isOneOf(word, "work", "tran", "transaction", "deferred", "immediate", "exclusive", "isolation", "read", "deferrable")
+	switch {
+	case word == "":
+		return rest == "" || rest[0] == '#'
+	case isOneOf(word, "not"):
+		return startsWith(rest, "deferrable")
+	case strings.HasPrefix(rest, "."), strings.HasPrefix(rest, "("): // a call, such as work.p()
+		return false
+	}
+	return isOneOf(word, "work", "tran", "transaction", "deferred", "immediate", "exclusive", "isolation", "read",
+		"deferrable")
 }
 
 func scanBegin(modes string) Effect {
+	modes, _, _ = strings.Cut(modes, "# ") // MySQL's comment
 	switch {
 	case containsWord(modes, "commit", "rollback"): // T-SQL needs no semicolons between statements.
 		return UnknownEffect | Begins | Ends | MayRollBack
 	case containsWord(modes, "only"):
-		return Begins | ReadOnlyTx
+		return controlsTx | Begins | MayBegin | ReadOnlyTx
 	}
-	return Begins
+	return controlsTx | Begins | MayBegin
 }
 
-// scanEnd returns the effect of a COMMIT, END or ROLLBACK followed by rest.
-func scanEnd(rest string, commits Effect) Effect {
-	switch {
-	case containsWord(rest, "if", "loop", "case"):
-		return 0
-	case containsWord(rest, "to"), containsWord(rest, "chain") && !containsWord(rest, "no"):
-		return MayRollBack | commits
+// scanEnd returns the effect of a COMMIT, END or ROLLBACK followed by modes.
+func scanEnd(modes string) Effect {
+	modes, _, _ = strings.Cut(modes, "# ")
+	previous := ""
+	for word := range iterateWords(modes) {
+		if isOneOf(word, "to") || isOneOf(word, "chain") && !isOneOf(previous, "no") {
+			return controlsTx | MayRollBack | MayBegin
+		}
+		previous = word
 	}
-	return MayRollBack | commits | Ends
+	return controlsTx | MayRollBack | Ends
 }

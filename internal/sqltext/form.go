@@ -16,9 +16,8 @@ const (
 
 // DetectForm returns the form of query.
 func DetectForm(query string) Form {
-	query = trimLeadingComments(query)
-	statement, later, _ := cutStatement(query, strings.IndexByte(query, '\\') < 0)
-	if strings.TrimLeft(later, "; \t\r\n") != "" {
+	statement, isOnly := getFirstStatement(query)
+	if !isOnly {
 		return Opaque
 	}
 	verb, rest := cutFirstWord(statement)
@@ -29,29 +28,36 @@ func DetectForm(query string) Form {
 	return form
 }
 
+func getFirstStatement(query string) (text string, isOnly bool) {
+	for statement := range splitScript(query) {
+		if text != "" {
+			return text, false
+		}
+		text = statement.text
+	}
+	return text, true
+}
+
 // MayReturnRows reports whether SQLite could stop on a row in the first statement of query.
 func MayReturnRows(query string) bool {
-	verb, rest := cutFirstWord(query)
+	statement, _ := getFirstStatement(query)
+	verb, rest := cutFirstWord(statement)
 	return classifyVerb(verb) == Query || isOneOf(verb, "explain", "pragma") || containsWord(rest, "returning")
 }
 
 // HasPrepareSideEffects reports whether preparing query may already execute it,
 // as with COPY on lib/pq and some of SQLite's pragmas.
-func HasPrepareSideEffects(query string) bool { return startsWith(query, "copy", "pragma") }
-
-// SetsSession reports whether the purpose of query is to change a session setting.
-func SetsSession(query string) bool {
-	verb, rest := cutFirstWord(query)
-	return isOneOf(verb, "set", "use") || isOneOf(verb, "alter") && startsWith(rest, "session") ||
-		isOneOf(verb, "select") && startsWith(rest, "set_config")
+func HasPrepareSideEffects(query string) bool {
+	statement, _ := getFirstStatement(query)
+	return startsWith(statement, "copy", "pragma")
 }
 
-// ReadsClock reports whether query may contain a literal such as 'now', which
+// ReadsClock reports whether the first statement of query may contain a literal such as 'now', which
 // PostgreSQL evaluates once, when it parses the statement.
 func ReadsClock(query string) bool {
-	query = trimLeadingComments(query)
-	if index := strings.IndexAny(query, "'$"); index >= 0 {
-		for word, rest := range iterateWords(query[index:]) {
+	statement, _ := getFirstStatement(query)
+	if index := strings.IndexAny(statement, "'$"); index >= 0 {
+		for word, rest := range iterateWords(statement[index:]) {
 			if isOneOf(word, "now", "today", "tomorrow", "yesterday") && !strings.HasPrefix(rest, "(") {
 				return true
 			}

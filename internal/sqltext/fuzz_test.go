@@ -20,15 +20,15 @@ var seedStatements = []string{
 
 // scanResult holds the result of every exported function for one query.
 type scanResult struct {
-	effect                                                        Effect
-	form                                                          Form
-	mayReturnRows, hasPrepareSideEffects, setsSession, readsClock bool
+	effect                                           Effect
+	form                                             Form
+	mayReturnRows, hasPrepareSideEffects, readsClock bool
 }
 
 func getScanResult(query string) scanResult {
 	return scanResult{
 		ScanEffect(query), DetectForm(query),
-		MayReturnRows(query), HasPrepareSideEffects(query), SetsSession(query), ReadsClock(query),
+		MayReturnRows(query), HasPrepareSideEffects(query), ReadsClock(query),
 	}
 }
 
@@ -51,7 +51,7 @@ func FuzzScanIgnoresCaseSpacesAndLeadingComments(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, query, comment string) {
 		lineComment := strings.NewReplacer("\n", "", "\r", "").Replace(comment)
-		blockComment := strings.ReplaceAll(comment, "*/", "* /")
+		blockComment := strings.ReplaceAll(strings.ReplaceAll(comment, "*/", "* /"), "/*", "/ *")
 		expected := getScanResult(query)
 		for _, variant := range []string{
 			swapCase(query),
@@ -69,8 +69,11 @@ func FuzzScanIgnoresCaseSpacesAndLeadingComments(f *testing.F) {
 // isOneStatement reports whether a semicolon appended to query would be the
 // first that separates statements, in every dialect.
 func isOneStatement(query string) bool {
-	statement, _, trustsQuotes := cutStatement(query+";", true)
-	return statement == query && trustsQuotes && !strings.ContainsAny(query, `\#`)
+	scanner := scriptScanner{rest: query + ";x", trustsQuotes: true, nestsComments: true}
+	first := scanner.cutStatement()
+	verb, rest := cutFirstWord(first.text)
+	isUnambiguous := scanner.trustsQuotes && scanner.nestsComments && !strings.ContainsAny(query, `\#`)
+	return scanner.rest == "x" && isUnambiguous && !opensBlock(verb, rest, first)
 }
 
 func FuzzScriptCombinesEffectsOfItsStatements(f *testing.F) {
@@ -90,7 +93,7 @@ func FuzzScriptCombinesEffectsOfItsStatements(f *testing.F) {
 			"$body$" + strings.ReplaceAll(second, "$body", "") + " $body$",
 		} {
 			effect := ScanEffect(fmt.Sprintf("begin; select %s", literal))
-			assert.Equal(t, Begins, effect&(Begins|Ends|Commits), "literal %s", literal)
+			assert.Equal(t, Begins, effect&(Begins|Ends|LoneCommit), "literal %s", literal)
 		}
 
 		if !isOneStatement(first) || !isOneStatement(second) {
@@ -98,7 +101,7 @@ func FuzzScriptCombinesEffectsOfItsStatements(f *testing.F) {
 		}
 		script := first + ";" + second
 		firstEffect, secondEffect, effect := ScanEffect(first), ScanEffect(second), ScanEffect(script)
-		const dependsOnOrder = Ends | Commits
+		const dependsOnOrder = Ends | LoneCommit | MayBegin
 		assert.Zero(t, (firstEffect|secondEffect)&^dependsOnOrder&^effect, "effects missing from the script")
 		assert.Zero(t, effect&dependsOnOrder&^(firstEffect|secondEffect), "the script ends a transaction, but no statement does")
 		if secondEffect&(Begins|Ends) == Begins {

@@ -7,11 +7,11 @@ import "strings"
 func scanSet(settings string) Effect {
 	name, rest := cutFirstWord(settings)
 	if isOneOf(name, "transaction", "constraints") {
-		return scanAccessMode(rest, ReadOnlyTx, 0)
+		return LeavesTxState | scanAccessMode(rest, ReadOnlyTx, 0)
 	}
 	effect := MaySet | LeavesState
-	if isOneOf(name, "local", "global", "persist") && !strings.Contains(rest, "@") {
-		effect = MaySet
+	if isOneOf(name, "local") {
+		effect = MaySet | SetsLocal
 	}
 	if isOneOf(name, "local", "session") {
 		name, rest = cutFirstWord(rest)
@@ -27,10 +27,10 @@ func scanSet(settings string) Effect {
 	}
 	for word, rest := range iterateWords(settings) {
 		if isOneOf(word, "autocommit") {
-			return effect | UnknownEffect | scanSwitch(rest, StartsAutocommit, StopsAutocommit)
+			return effect | MayChangeSettings | MayBegin | scanSwitch(rest, StartsAutocommit, StopsAutocommit)
 		}
 	}
-	return effect | UnknownEffect
+	return effect | MayChangeSettings
 }
 
 // scanAccessMode selects an effect by the READ ONLY or READ WRITE in modes.
@@ -87,7 +87,8 @@ func scanBody(statement string) (effect Effect) {
 			"pg_advisory_lock", "pg_advisory_lock_shared", "pg_try_advisory_lock", "pg_try_advisory_lock_shared":
 			effect |= LeavesState
 		case "set_config":
-			effect, sets = effect|scanSetConfig(rest), true
+			effect |= scanSetConfig(rest)
+			sets = true
 		case "default_transaction_read_only", "transaction_read_only", "tx_read_only":
 			if sets {
 				effect |= scanReadOnlySetting(previous, rest)
@@ -95,7 +96,8 @@ func scanBody(statement string) (effect Effect) {
 		}
 		previous = word
 	}
-	if effect.Has(ReadOnlySession) && effect.Has(MaySet) && !effect.Has(LeavesState) { // set_config with is_local
+	isLocalSetConfig := effect.Has(MaySet) && !effect.Has(LeavesState)
+	if effect.Has(ReadOnlySession) && isLocalSetConfig {
 		effect ^= ReadOnlySession | ReadOnlyTx
 	}
 	return effect
@@ -130,7 +132,8 @@ func scanSetConfig(arguments string) Effect {
 	const maxArgumentsLength = 256
 	effect := MaySet | LeavesState
 	literal, isQuoted := strings.CutPrefix(strings.TrimLeft(arguments, "( \t\r\n"), "'")
-	if _, rest := cutWord(literal); !isQuoted || !strings.HasPrefix(rest, ".") { // Only custom settings have a dot.
+	_, afterPrefix := cutWord(literal)
+	if isCustom := isQuoted && strings.HasPrefix(afterPrefix, "."); !isCustom {
 		effect |= MayChangeNameResolution
 	}
 	depth, lastComma := 0, 0
@@ -141,7 +144,8 @@ func scanSetConfig(arguments string) Effect {
 		case ',':
 			lastComma = i
 		case ')':
-			if depth--; depth > 0 {
+			depth--
+			if depth > 0 {
 				continue
 			}
 			if isOneOf(strings.Trim(arguments[lastComma:i], ", \t\r\n'"), "true") {

@@ -1,5 +1,6 @@
-// Package sqltext scans SQL, without parsing it, for what a statement may do to
-// its session. Where dialects disagree, it reports the effect. Every function
+// Package sqltext scans SQL, without parsing it, for what a statement may do to its session. It lists
+// the statements that leave no state, and assumes that any other does.
+// Where dialects disagree, it reports the effect. Every function
 // takes time linear in the length of its input.
 package sqltext
 
@@ -9,78 +10,10 @@ import (
 	"strings"
 )
 
-// cutStatement cuts text at its first semicolon outside quotes and comments.
-// With trustQuotes false it cuts at any semicolon: dialects disagree on whether
-// a backslash escapes a quote. stillTrust is false after an unterminated quote.
-func cutStatement(text string, trustQuotes bool) (statement, rest string, stillTrust bool) {
-	if strings.IndexByte(text, ';') < 0 {
-		return text, "", trustQuotes
-	}
-	for index := 0; index < len(text); index++ {
-		var closer string
-		switch c := text[index]; {
-		case c == ';':
-			return text[:index], text[index+1:], trustQuotes
-		case !trustQuotes:
-			continue
-		case c == '\'' || c == '"' || c == '`':
-			closer = text[index : index+1]
-		case strings.HasPrefix(text[index:], "--"):
-			closer = "\n"
-		case strings.HasPrefix(text[index:], "/*"):
-			closer = "*/"
-		case c == '$':
-			if closer = getDollarQuote(text, index); closer == "" {
-				continue
-			}
-		default:
-			continue
-		}
-		index += len(closer)
-		length := strings.Index(text[index:], closer)
-		if length < 0 && closer == "\n" {
-			break
-		} else if length < 0 {
-			return cutStatement(text, false)
-		}
-		index += length + len(closer) - 1
-	}
-	return text, "", trustQuotes
-}
-
-// getDollarQuote returns PostgreSQL's $$ or $tag$ if one starts at text[index]. A
-// tag cannot start with a digit, as $1 does, or continue a name such as v$a$b.
-func getDollarQuote(text string, index int) string {
-	tag, rest := cutWord(text[index+1:])
-	if !strings.HasPrefix(rest, "$") || tag != "" && (tag[0] <= '9' || index > 0 && isWordByte(text[index-1])) {
-		return ""
-	}
-	return text[index : index+len(tag)+2]
-}
-
-// trimLeadingComments removes what precedes the first word of query. A quote or
-// backslash in a tracer's comment must not affect where statements are cut.
-func trimLeadingComments(query string) string {
-	word, rest := cutFirstWord(query)
-	return query[len(query)-len(word)-len(rest):]
-}
-
-// cutFirstWord skips spaces, comments and opening parentheses. The word is empty if
-// something else comes first, such as one of MySQL's executable comments.
+// cutFirstWord skips spaces and opening parentheses. The word is empty if something else comes first, such
+// as one of MySQL's executable comments.
 func cutFirstWord(text string) (word, rest string) {
-	for text != "" && !isWordByte(text[0]) {
-		switch {
-		case text[0] <= ' ' || text[0] == '(':
-			text = text[1:]
-		case text[0] == '#' || strings.HasPrefix(text, "--"):
-			_, text, _ = strings.Cut(text, "\n")
-		case strings.HasPrefix(text, "/*") && !strings.HasPrefix(text, "/*!") && !strings.HasPrefix(text, "/*M!"):
-			_, text, _ = strings.Cut(text[2:], "*/")
-		default:
-			return "", text
-		}
-	}
-	return cutWord(text)
+	return cutWord(strings.TrimLeft(text, " \t\r\n\f\v("))
 }
 
 func cutWord(text string) (word, rest string) {
@@ -91,7 +24,7 @@ func cutWord(text string) (word, rest string) {
 	return text[:end], text[end:]
 }
 
-// iterateWords yields each word, also inside quotes and comments, and the text after it.
+// iterateWords yields each word, also inside quotes, and the text after it.
 func iterateWords(text string) iter.Seq2[string, string] {
 	return func(yield func(word, rest string) bool) {
 		for text != "" {
@@ -131,7 +64,8 @@ func toLower(word string, buffer []byte) []byte {
 		return nil
 	}
 	for i := range len(word) {
-		if buffer[i] = word[i]; 'A' <= word[i] && word[i] <= 'Z' {
+		buffer[i] = word[i]
+		if 'A' <= word[i] && word[i] <= 'Z' {
 			buffer[i] += 'a' - 'A'
 		}
 	}

@@ -59,7 +59,7 @@ func TestDefaultBackgroundLimitFollowsSetMaxSize(t *testing.T) {
 
 func TestForegroundCallerIsServedBeforeEarlierBackgroundCaller(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
-		f.openPool(append(newTenantHooks(), pool.WithMaxSize(1))...)
+		f.openPool(append(newKeyedTenantHooks(), pool.WithMaxSize(1))...)
 		held := f.borrowConn()
 		waitForBackground, waitForForeground := f.startQuery(pool.Background(withTenant(f.Context(), "background"))), f.startQuery(withTenant(f.Context(), "foreground"))
 		require.NoError(f, held.Close())

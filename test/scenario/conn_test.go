@@ -20,10 +20,7 @@ import (
 var dbOpeners = map[string]func(*fixture) *sql.DB{
 	"OpenDB": func(f *fixture) *sql.DB { return f.db },
 	"a wrapper": func(f *fixture) *sql.DB {
-		db := closeOnCleanup(f, sql.OpenDB(forwardingWrapper{f.pool}))
-		conn, err := db.Conn(f.Context()) // Its Close shows that the wrapper forwards IsValid.
-		require.NoError(f, errors.Join(err, conn.Close()))
-		return db
+		return closeOnCleanup(f, sql.OpenDB(wrappers["forwards all"].Wrap(f.pool)))
 	},
 	"Register": func(f *fixture) *sql.DB {
 		name := newDriverName()

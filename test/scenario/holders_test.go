@@ -35,8 +35,11 @@ func TestHoldersListsActiveConnsWithDefaultOptions(t *testing.T) {
 
 		holders := f.pool.Holders()
 		assert.Equal(f, []pool.Holder{
-			{ConnID: 1, Age: 2 * time.Second, LastSQL: "select a from orders where card = '4111' and id = ?", OpenRows: 1},
-			{ConnID: 2, Age: time.Second, LastSQL: "update t set a = ?", InTx: true},
+			{
+				ConnID: 1, Age: 2 * time.Second, IdleFor: 2 * time.Second, OpenRows: 1,
+				LastSQL: "select a from orders where card = '4111' and id = ?",
+			},
+			{ConnID: 2, Age: time.Second, IdleFor: time.Second, LastSQL: "update t set a = ?", InTx: true},
 			{ConnID: 3},
 		}, holders)
 		assert.Equal(f, "connection 2 held for 1s, in a transaction that awaits Commit or Rollback, last ran: update t set a = ?", holders[1].String())

@@ -29,6 +29,11 @@ func newTenantHooks() []pool.Option {
 	return []pool.Option{pool.WithBorrowHook(newExecHook("select set ?")), pool.WithReturnHook(newExecHook("select clear ?"))}
 }
 
+// newKeyedTenantHooks works under a wrapper too, and for a caller of Connect.
+func newKeyedTenantHooks() []pool.Option {
+	return append(newTenantHooks(), pool.WithSessionKey(getTenant))
+}
+
 func (f *fixture) getHookCalls() (calls []string) {
 	for _, call := range f.server.GetCalls(fake.Exec) {
 		calls = append(calls, fmt.Sprint(strings.Fields(call.SQL)[1], " ", call.Args[0].Value))
@@ -112,7 +117,7 @@ func TestHookThatAlwaysFailsClosesConnsAndLimitsDialRate(t *testing.T) {
 
 func TestBorrowHookOnDeadConnRetriesOnAnotherConn(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
-		f.openWarmPool(3, newTenantHooks()...)
+		f.openWarmPool(3, newKeyedTenantHooks()...)
 		f.server.KillAllSessions()
 		assert.Equal(f, 4, f.mustQuery())
 	})

@@ -19,37 +19,6 @@ import (
 // reusedContext is one pointer for many requests, as in gin and fasthttp.
 type reusedContext struct{ context.Context }
 
-// connectFunc is a wrapper's connector. It hides Close.
-type connectFunc func(context.Context) (driver.Conn, error)
-
-func (f connectFunc) Connect(ctx context.Context) (driver.Conn, error) { return f(ctx) }
-func (connectFunc) Driver() driver.Driver                              { return nil }
-
-func connectOnGoroutine(inner driver.Connector) connectFunc {
-	return func(ctx context.Context) (conn driver.Conn, err error) {
-		done := make(chan struct{})
-		go func() {
-			defer close(done)
-			conn, err = inner.Connect(ctx)
-		}()
-		<-done
-		return conn, err
-	}
-}
-
-func hideResetAndPing(inner driver.Connector) connectFunc {
-	return func(ctx context.Context) (driver.Conn, error) {
-		conn, err := inner.Connect(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return struct {
-			driver.Conn
-			driver.QueryerContext
-		}{conn, conn.(poolConn)}, nil
-	}
-}
-
 func queryOnConn(ctx context.Context, db *sql.DB) error {
 	conn, err := db.Conn(ctx)
 	if err != nil {
@@ -58,7 +27,9 @@ func queryOnConn(ctx context.Context, db *sql.DB) error {
 	return errors.Join(conn.QueryRowContext(ctx, "select 1").Scan(new(int), new(string)), conn.Close())
 }
 
-var tenantConfigs = map[string]func() []pool.Option{"hooks": newTenantHooks, "session key": newKeyedTenantOptions}
+var tenantConfigs = map[string]func() []pool.Option{
+	"borrow and return hooks": newKeyedTenantHooks, "borrow hook": newKeyedTenantOptions,
+}
 
 func TestReusedContextPointerRunsAsEachRequestsTenant(t *testing.T) {
 	runCases(t, tenantConfigs, func(f *fixture, getOptions func() []pool.Option) {
@@ -70,40 +41,6 @@ func TestReusedContextPointerRunsAsEachRequestsTenant(t *testing.T) {
 			synctest.Wait() // database/sql reads the context on a goroutine of the rows.
 		}
 		assert.Equal(f, []string{"a", "b"}, f.getQueryTenants())
-	})
-}
-
-func TestConnectOnAnotherGoroutineRunsAsEachCallersTenant(t *testing.T) {
-	runCases(t, tenantConfigs, func(f *fixture, getOptions func() []pool.Option) {
-		f.openPool(getOptions()...)
-		db := closeOnCleanup(f, sql.OpenDB(connectOnGoroutine(noIsValidOrResetWrapper{f.pool})))
-		for _, tenant := range []string{"a", "b"} {
-			require.NoError(f, db.QueryRowContext(withTenant(f.Context(), tenant), "select 1").Scan(new(int), new(string)))
-			assert.Zero(f, f.getStats().Active)
-		}
-		assert.Equal(f, []string{"a", "b"}, f.getQueryTenants())
-	})
-}
-
-func TestHiddenPingLeavesNoTenantForTheNextCaller(t *testing.T) {
-	runCases(t, tenantConfigs, func(f *fixture, getOptions func() []pool.Option) {
-		f.openPool(getOptions()...)
-		db := closeOnCleanup(f, sql.OpenDB(hideResetAndPing(f.pool)))
-		require.NoError(f, errors.Join(db.PingContext(withTenant(f.Context(), "a")), queryOnConn(f.Context(), db)))
-		assert.Equal(f, []string{"<nil>"}, f.getQueryTenants())
-	})
-}
-
-func TestDirectCallWithAnotherSessionKeyRunsTheHooksAgain(t *testing.T) {
-	runWithFixture(t, func(f *fixture) {
-		f.openPool(newKeyedTenantOptions()...)
-		conn, err := f.pool.Connect(withTenant(f.Context(), "a"))
-		require.NoError(f, err)
-		defer conn.Close()
-		for _, ctx := range []context.Context{f.Context(), withTenant(f.Context(), "b")} {
-			require.NoError(f, conn.(poolConn).Ping(ctx))
-		}
-		assert.Equal(f, []string{"set a", "set b"}, f.getHookCalls())
 	})
 }
 
@@ -210,7 +147,7 @@ func TestTracersContextKeyIsNotRefused(t *testing.T) {
 	db := sql.OpenDB(pool.NewConnector(connectFunc(func(ctx context.Context) (driver.Conn, error) {
 		_ = ctx.Value(loginKey{})
 		conn, err := server.Connect(ctx)
-		return baseConnWrapper{conn.(baseConn)}, err
+		return struct{ poolConn }{conn.(poolConn)}, err
 	})))
 	defer db.Close()
 	assert.NoError(t, db.PingContext(context.WithValue(t.Context(), loginKey{}, "a span")))

@@ -1,7 +1,6 @@
 package scenario_test
 
 import (
-	"database/sql"
 	"database/sql/driver"
 	"errors"
 	"testing"
@@ -48,19 +47,5 @@ func TestPanicInValuerDuringExecKeepsTheTransaction(t *testing.T) {
 		require.NoError(f, err)
 		require.Panics(f, func() { _, _ = tx.Exec("update t set a = ?", panickingValuer{}) })
 		assert.NoError(f, errors.Join(getError(tx.Exec("update t")), tx.Commit()))
-	})
-}
-
-func TestDBCloseUnderWrapperThatHidesCloseClosesIdleConns(t *testing.T) {
-	runWithFixture(t, func(f *fixture) {
-		f.openWarmPool(3)
-		db := sql.OpenDB(connectFunc(noIsValidWrapper{f.pool}.Connect))
-		require.NoError(f, db.Ping())
-		db.SetMaxIdleConns(0)
-		require.Equal(f, 3, f.server.GetState().Sockets, "closing a handle for another reason")
-
-		db.SetMaxIdleConns(1)
-		require.NoError(f, errors.Join(queryOnConn(f.Context(), db), db.Close()))
-		assert.Zero(f, f.server.GetState().Sockets)
 	})
 }

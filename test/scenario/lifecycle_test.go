@@ -42,7 +42,7 @@ func TestResetCountsAsCheckAfterCallerTimesOut(t *testing.T) {
 
 func TestDirectResetSessionStartsNewBorrow(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
-		f.openPool(newTenantHooks()...)
+		f.openPool(newKeyedTenantHooks()...)
 		conn, err := f.pool.Connect(withTenant(f.Context(), "a"))
 		require.NoError(f, err)
 		f.pool.Refresh()

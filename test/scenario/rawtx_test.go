@@ -103,17 +103,8 @@ func TestCommitFailsAfterPoolClosesConnInRawTx(t *testing.T) {
 		closeConn func(*fixture)
 	}
 	runCases(t, map[string]loss{
-		"Refresh":  {nil, func(f *fixture) { f.pool.Refresh() }},
-		"rotation": {nil, func(f *fixture) { require.NoError(f, f.pool.RotateConnector(f.Context(), f.server)) }},
-		"rotation during a statement": {nil, func(f *fixture) {
-			f.server.SetFault(fake.Query, delayBy(time.Second))
-			waitForQuery := f.startQuery(f.Context())
-			require.NoError(f, errors.Join(f.pool.RotateConnector(f.Context(), f.server), waitForQuery()))
-		}},
-		"Refresh during a check": {[]pool.Option{pool.WithKeepalive(time.Second), pool.WithMaxSize(2)}, func(f *fixture) {
-			f.server.SetFault(fake.Ping, forConn(1, delayBy(3*time.Second)))
-			f.advanceTime(2500 * ms)
-			f.pool.Refresh()
+		"WithMaxLifetime": {[]pool.Option{pool.WithMaxLifetime(time.Minute)}, func(f *fixture) {
+			f.advanceTime(time.Minute)
 		}},
 		"CheckHealth finds it dead": {nil, func(f *fixture) {
 			f.server.KillAllSessions()
@@ -139,22 +130,13 @@ func TestCommitFailsAfterPoolClosesConnInRawTx(t *testing.T) {
 	})
 }
 
-func TestLostRawTxFailsOnlyItsOwnCommit(t *testing.T) {
+func TestLostRawTxDoesNotFailTheCommitOfAnOpenTransaction(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
-		f.openPool(pool.WithSessionKey(getTenant))
-		execAs := func(tenant, query string) error {
-			return getError(f.db.ExecContext(withTenant(f.Context(), tenant), query))
-		}
-		loseRawTx := func() {
-			require.NoError(f, execAs("a", "begin"))
-			f.pool.Refresh()
-			require.Zero(f, f.getStats().Closing)
-		}
-		loseRawTx()
-		assert.NoError(f, errors.Join(execAs("b", "commit"), execAs("b", "begin"), execAs("b", "commit")))
-		assert.ErrorContains(f, execAs("a", "commit"), "COMMIT was not sent")
-
-		loseRawTx()
-		assert.NoError(f, errors.Join(execAs("a", "rollback"), execAs("a", "commit")))
+		f.openPool(pool.WithMaxLifetime(time.Minute))
+		f.mustExec("begin")
+		f.advanceTime(time.Minute)
+		f.mustExec("begin")
+		f.mustExec("commit")
+		assert.ErrorContains(f, getError(f.db.Exec("commit")), "COMMIT was not sent")
 	})
 }

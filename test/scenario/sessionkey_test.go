@@ -164,19 +164,6 @@ func TestSessionKeyIsInvalidatedOnlyByCallsThatMayChangeSession(t *testing.T) {
 	})
 }
 
-func TestKeyChangeRollsBackRawTxBeforeTheBorrowHook(t *testing.T) {
-	runWithFixture(t, func(f *fixture) {
-		f.openPool(newKeyedTenantOptions()...)
-		require.NoError(f, getError(f.db.ExecContext(withTenant(f.Context(), "a"), "begin")))
-		f.queryAsTenant("b")
-		var queries []string
-		for _, call := range f.server.GetCalls(fake.Exec) {
-			queries = append(queries, call.SQL)
-		}
-		assert.Equal(f, []string{"select set ?", "begin", "ROLLBACK", "select set ?"}, queries)
-	})
-}
-
 func TestFailedBorrowHookRecordsNoSessionKey(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
 		f.openPool(newKeyedTenantOptions()...)
@@ -186,11 +173,6 @@ func TestFailedBorrowHookRecordsNoSessionKey(t *testing.T) {
 		f.queryAsTenant("a")
 		assert.Equal(f, []string{"set a", "set a"}, f.getHookCalls())
 	})
-}
-
-func TestSessionKeyWithReturnHookIsRejected(t *testing.T) {
-	c := pool.NewConnector(fake.New(fake.Full), append(newTenantHooks(), pool.WithSessionKey(getTenant))...)
-	assert.ErrorContains(t, c.WaitReady(t.Context()), "WithSessionKey cannot be combined with WithReturnHook")
 }
 
 func TestSessionKeysOpenNoSecondConnOnEmbeddedDriver(t *testing.T) {

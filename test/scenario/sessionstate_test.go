@@ -2,8 +2,6 @@ package scenario_test
 
 import (
 	"context"
-	"database/sql"
-	"database/sql/driver"
 	"errors"
 	"fmt"
 	"testing"
@@ -14,6 +12,7 @@ import (
 
 	"github.com/pool/pool"
 	fake "github.com/pool/pool/internal/testutil/fakedriver"
+	"github.com/pool/pool/internal/testutil/fakewrapper"
 	"github.com/pool/pool/internal/testutil/oracletest"
 )
 
@@ -23,37 +22,16 @@ func (f *fixture) openStateful(opts ...pool.Option) {
 	f.openPool(append(opts, withDriver("postgres"))...)
 }
 
-// deepConn puts 100 frames between sql.DB and the pool.
-type deepConn struct{ poolConn }
-
-func callAtDepth(depth int, call func()) {
-	if depth == 0 {
-		call()
-		return
-	}
-	callAtDepth(depth-1, call)
-}
-
-func (c deepConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
-	callAtDepth(100, func() { result, err = c.poolConn.ExecContext(ctx, query, args) })
-	return result, err
-}
-
 func TestRawTxInSeparateCallsRollsBackUnderAnyWrapper(t *testing.T) {
-	runCases(t, map[string]func(*pool.Connector) driver.Connector{
-		"Connect on a goroutine": func(c *pool.Connector) driver.Connector { return connectOnGoroutine(c) },
-		"a pool in a pool":       func(c *pool.Connector) driver.Connector { return pool.NewConnector(c) },
-		"100 frames": func(c *pool.Connector) driver.Connector {
-			return connectFunc(func(ctx context.Context) (conn driver.Conn, err error) {
-				callAtDepth(100, func() { conn, err = c.Connect(ctx) })
-				return deepConn{conn.(poolConn)}, err
-			})
-		},
-	}, func(f *fixture, wrap func(*pool.Connector) driver.Connector) {
+	runCases(t, map[string]fakewrapper.Config{
+		"Connect on a goroutine": {ConnectsOnGoroutine: true},
+		"calls on a goroutine":   {CallsOnGoroutine: true},
+		"100 frames":             {ExtraFrames: 100},
+	}, func(f *fixture, config fakewrapper.Config) {
 		f.openStateful()
-		db := closeOnCleanup(f, sql.OpenDB(wrap(f.pool)))
+		f.wrapDB(config)
 		for _, query := range []string{"begin", "insert into items values (1)", "rollback", "begin", "insert into items values (2)", "commit"} {
-			require.NoError(f, getError(db.Exec(query)))
+			require.NoError(f, getError(f.db.Exec(query)))
 		}
 		assert.Equal(f, []string{"items(2)"}, f.server.GetCommittedRows())
 		assert.Equal(f, 1, f.server.CountCalls(fake.Connect))
@@ -91,7 +69,9 @@ func TestFailoverIsDetectedAfterReadOnlyModeEnds(t *testing.T) {
 func TestDefaultTimeoutsKeepOnlySessionsWithState(t *testing.T) {
 	for query, isKept := range map[string]bool{
 		"set search_path = other": true, "select pg_advisory_lock(1)": true, "listen jobs": true, "create temp table t (a int)": true,
-		"set local search_path = other": false, "select pg_advisory_xact_lock(1)": false, "update t set a = 1": false,
+		"set local search_path = other": true, "call p(@x)": true, "commit": true, "/*!40101 set names utf8 */": true,
+		"create table t (a int)": false, "select 1 /* a /* b */ ; set a = 1 */": false,
+		"select pg_advisory_xact_lock(1)": false, "update t set a = 1": false,
 	} {
 		runWithFixture(t, func(f *fixture) {
 			f.openPool(withDriver("postgres"), pool.WithBorrowHook(func(ctx context.Context, s pool.Session) error { return s.Exec(ctx, "set role app") }))
@@ -118,16 +98,6 @@ func TestCommitAfterThePoolsRollbackFailsUnsent(t *testing.T) {
 			}
 			assert.Empty(f, f.server.GetCommittedRows())
 			f.mustExec("commit")
-		})
-	}
-}
-
-func TestCommitWithAnotherSessionKeyFails(t *testing.T) {
-	for _, size := range []int{1, 2} { // With 2, the COMMIT gets the other connection.
-		runWithFixture(t, func(f *fixture) {
-			f.openWarmPool(size, newKeyedTenantOptions()...)
-			require.NoError(f, getError(f.db.ExecContext(withTenant(f.Context(), "a"), "begin")))
-			assert.ErrorContains(f, getError(f.db.Exec("commit")), "COMMIT was not sent")
 		})
 	}
 }

@@ -25,13 +25,12 @@ func (f *fixture) beginRawTx(ctx context.Context) int {
 	return calls[len(calls)-1].Conn
 }
 
-// openStatefulConns leaves n idle connections in raw SQL transactions. Connection n is returned last.
+// openStatefulConns leaves n idle stateful connections. Connection n is returned last.
 func (f *fixture) openStatefulConns(n int) {
 	f.Helper()
-	var held []driver.Conn
-	for range n {
-		f.beginRawTx(f.Context())
-		held = append(held, f.borrowConn())
+	held := f.borrowConns(n)
+	for _, conn := range held {
+		require.NoError(f, getError(conn.(poolConn).ExecContext(f.Context(), "set a = 1", nil)))
 	}
 	closeConns(held)
 }
@@ -51,7 +50,7 @@ func TestSequentialCallerWaitsForSlowCheckOfStatefulConn(t *testing.T) {
 		op         fake.Op
 		opts       []pool.Option
 	}
-	for _, delay := range []time.Duration{1500 * ms, time.Minute} {
+	for _, delay := range []time.Duration{1500 * ms, 4 * time.Second} {
 		t.Run(delay.String(), func(t *testing.T) {
 			runCases(t, map[string]slowCheck{
 				"ping":             {"postgres", fake.Ping, nil},
@@ -77,7 +76,7 @@ func TestSequentialCallerWaitsForBackgroundCleanupOfStatefulConn(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
 		f.openWarmPool(3, withDriver("postgres"), pool.WithStatementCache(1))
 		defer f.borrowConn().Close()
-		f.server.SetFault(fake.CloseStmt, func(fake.Call) error { time.Sleep(10 * time.Second); return nil })
+		f.server.SetFault(fake.CloseStmt, func(fake.Call) error { time.Sleep(2 * time.Second); return nil })
 		expectedConn := f.beginRawTx(f.Context())
 		for i := range 20 {
 			ctx := f.contextWithTimeout(time.Minute)
@@ -96,7 +95,7 @@ func TestSequentialCallerWaitsForBackgroundCleanupOfStatefulConn(t *testing.T) {
 
 func TestHungCheckOfStatefulConnBlocksOnlyOneCaller(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
-		f.openPool(withDriver("postgres"), pool.WithMaxSize(2))
+		f.openPool(withDriver("postgres"), pool.WithMaxSize(2), pool.WithCheckTimeout(time.Hour))
 		expectedConn := f.beginRawTx(f.Context())
 		f.server.SetFault(fake.Ping, forConn(expectedConn, f.blockUntilReleased))
 		f.advanceTime(2 * time.Second)
@@ -119,7 +118,7 @@ func TestStatefulConnSurvivesCallerTimeoutShorterThanSlowCheckThreshold(t *testi
 	runWithFixture(t, func(f *fixture) {
 		f.openWarmPool(2, withDriver("postgres"))
 		expectedConn := f.beginRawTx(f.Context())
-		f.server.SetFault(fake.Ping, forConn(expectedConn, delayBy(time.Minute)))
+		f.server.SetFault(fake.Ping, forConn(expectedConn, delayBy(4*time.Second)))
 		f.advanceTime(2 * time.Second)
 		require.ErrorIs(f, getError(f.runQuery(f.contextWithTimeout(100*ms))), context.DeadlineExceeded)
 		f.advanceTime(10 * time.Second)
@@ -150,11 +149,11 @@ func TestFailedCheckOfConnInRawTxIsTheCallersError(t *testing.T) {
 		expectedErr error
 	}
 	runCases(t, map[string]failure{
-		"explicit check timeout":             {delayBy(time.Hour), context.DeadlineExceeded},
+		"check timeout":                      {delayBy(time.Hour), context.DeadlineExceeded},
 		"network error":                      {func(fake.Call) error { return io.ErrUnexpectedEOF }, io.ErrUnexpectedEOF},
 		"ErrBadConn, retried without a pool": {func(fake.Call) error { return driver.ErrBadConn }, nil},
 	}, func(f *fixture, c failure) {
-		f.openPool(withDriver("postgres"), pool.WithCheckTimeout(3*time.Second))
+		f.openPool(withDriver("postgres"))
 		f.server.SetFault(fake.Ping, forConn(f.beginRawTx(f.Context()), c.fault))
 		f.advanceTime(2 * time.Second)
 		assert.ErrorIs(f, getError(f.runQuery(f.Context())), c.expectedErr)
@@ -175,15 +174,11 @@ func TestDefaultTimeoutsSkipOnlyTheTwoMostRecentStatefulConns(t *testing.T) {
 		f.advanceTime(time.Hour)
 		assert.Equal(f, 4, f.server.CountCalls(fake.Connect), "replacement dials")
 
-		f.beginRawTx(f.Context())
-		third := f.borrowConn()
-		require.NoError(f, held[0].Close())
-		require.NoError(f, third.Close())
-		require.NoError(f, held[1].Close())
-		assert.EqualValues(f, 1, f.getStats().Closes[pool.ClosedForAge], "connection 4 lost its exemption while idle")
+		closeConns(held)
+		assert.Zero(f, f.getStats().Closes[pool.ClosedForAge])
 
-		f.mustExec("commit")
-		assert.EqualValues(f, 2, f.getStats().Closes[pool.ClosedForAge], "connection 3 is no longer stateful")
+		closeConns(f.borrowConns(3))
+		assert.EqualValues(f, 2, f.getStats().Closes[pool.ClosedForAge], "three borrows end the exemptions")
 	})
 }
 
@@ -208,7 +203,7 @@ func TestExplicitRetirementClosesStatefulConn(t *testing.T) {
 		} else {
 			f.openPool(withDriver("postgres"), option)
 		}
-		f.beginRawTx(f.Context())
+		f.mustExec("set a = 1")
 		if option == nil {
 			f.pool.Refresh()
 		}

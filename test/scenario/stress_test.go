@@ -28,7 +28,7 @@ func TestConcurrentLoadKeepsTenantsIsolatedAndLeaksNothing(t *testing.T) {
 	type testCase struct {
 		size, maxOpen, maxIdle int
 		usesTwoDBs             bool
-		wrap                   func(*pool.Connector) driver.Connector
+		wrap                   func(driver.Connector) driver.Connector
 		usesSessionKey         bool
 	}
 	cases := map[string]testCase{
@@ -42,9 +42,9 @@ func TestConcurrentLoadKeepsTenantsIsolatedAndLeaksNothing(t *testing.T) {
 		"two DBs":        {size: 4, maxOpen: 3, maxIdle: 100, usesTwoDBs: true},
 		"session keys":   {size: 4, maxIdle: 2, usesSessionKey: true},
 	}
-	for name, wrap := range wrappers {
+	for name, config := range wrappers {
 		for i, limits := range leftoverLimits {
-			cases[fmt.Sprint(name, " ", limits)] = testCase{size: 4, maxOpen: limits.open, maxIdle: limits.idle, wrap: wrap, usesSessionKey: i%2 == 0}
+			cases[fmt.Sprint(name, " ", limits)] = testCase{size: 4, maxOpen: limits.open, maxIdle: limits.idle, wrap: config.Wrap, usesSessionKey: i%2 == 0}
 		}
 	}
 	for name, s := range cases {
@@ -72,6 +72,8 @@ func TestConcurrentLoadKeepsTenantsIsolatedAndLeaksNothing(t *testing.T) {
 			hooks := newTenantHooks()
 			if s.usesSessionKey {
 				hooks = newKeyedTenantOptions()
+			} else if s.wrap != nil {
+				hooks = newKeyedTenantHooks()
 			}
 			c := pool.NewConnector(server, append(hooks, discardLogs, pool.WithMaxSize(s.size), pool.WithMaxLifetime(20*ms),
 				pool.WithIdleTimeout(ms), pool.WithKeepalive(ms), pool.WithLeakThreshold(ms), pool.WithCheckTimeout(time.Minute))...)

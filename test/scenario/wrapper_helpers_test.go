@@ -4,12 +4,19 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"fmt"
+	"testing"
+	"time"
 
 	"github.com/pool/pool"
+	"github.com/pool/pool/internal/testutil/fakewrapper"
 )
 
-// baseConn has the methods that every tracing library forwards.
-type baseConn interface {
+// reclaimDelay is how long a handle that sql.DB retains keeps its connection.
+const reclaimDelay = 50 * time.Millisecond
+
+// poolConn has the methods of the pool's driver.Conn.
+type poolConn interface {
 	driver.Conn
 	driver.ConnBeginTx
 	driver.ConnPrepareContext
@@ -17,88 +24,55 @@ type baseConn interface {
 	driver.QueryerContext
 	driver.NamedValueChecker
 	driver.Pinger
-}
-
-// poolConn has the methods of the pool's driver.Conn.
-type poolConn interface {
-	baseConn
 	driver.SessionResetter
 	driver.Validator
 }
 
-// forwardingWrapper forwards every method.
-type forwardingWrapper struct{ *pool.Connector }
-
-type wrappedConn struct{ poolConn }
-
-func (w forwardingWrapper) Connect(ctx context.Context) (driver.Conn, error) {
-	conn, err := w.Connector.Connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return wrappedConn{conn.(poolConn)}, nil
+var wrappers = map[string]fakewrapper.Config{
+	"forwards all":  {},
+	"hides IsValid": {HidesIsValid: true},                          // as Datadog and New Relic do
+	"hides both":    {HidesIsValid: true, HidesResetSession: true}, // as ocsql does
 }
 
-func (c wrappedConn) Raw() driver.Conn { return c.poolConn }
+// connectFunc is a connector that hides Close.
+type connectFunc func(context.Context) (driver.Conn, error)
 
-// noIsValidWrapper forwards ResetSession but not IsValid, as Datadog and New Relic do.
-type noIsValidWrapper struct{ *pool.Connector }
+func (f connectFunc) Connect(ctx context.Context) (driver.Conn, error) { return f(ctx) }
+func (connectFunc) Driver() driver.Driver                              { return nil }
 
-type baseConnWrapper struct{ baseConn }
-
-func (c baseConnWrapper) Unwrap() driver.Conn { return c.baseConn }
-
-func (w noIsValidWrapper) Connect(ctx context.Context) (driver.Conn, error) {
-	conn, err := w.Connector.Connect(ctx)
-	if err != nil {
-		return nil, err
+// openUnderWrapper opens the fixture's DB under the named wrapper, or under none.
+func (f *fixture) openUnderWrapper(name string, opts ...pool.Option) {
+	f.openPool(opts...)
+	if config, ok := wrappers[name]; ok {
+		f.wrapDB(config)
 	}
-	return struct {
-		baseConnWrapper
-		driver.SessionResetter
-	}{baseConnWrapper{conn.(poolConn)}, conn.(poolConn)}, nil
 }
 
-// noIsValidOrResetWrapper forwards neither IsValid nor ResetSession, as ocsql does.
-type noIsValidOrResetWrapper struct{ *pool.Connector }
-
-func (w noIsValidOrResetWrapper) Connect(ctx context.Context) (driver.Conn, error) {
-	conn, err := w.Connector.Connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return baseConnWrapper{conn.(poolConn)}, nil
-}
-
-// noContextWrapper hides every method that takes a context, except ResetSession.
-type noContextWrapper struct{ *pool.Connector }
-
-func (w noContextWrapper) Connect(ctx context.Context) (driver.Conn, error) {
-	conn, err := w.Connector.Connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return struct {
-		driver.Conn
-		driver.SessionResetter
-	}{conn, conn.(poolConn)}, nil
-}
-
-var wrappers = map[string]func(*pool.Connector) driver.Connector{
-	"forwards all":  func(c *pool.Connector) driver.Connector { return forwardingWrapper{c} },
-	"hides IsValid": func(c *pool.Connector) driver.Connector { return noIsValidWrapper{c} },
-	"hides both":    func(c *pool.Connector) driver.Connector { return noIsValidOrResetWrapper{c} },
-}
-
-// openUnderWrapper opens a DB under the named wrapper, or under none.
-func openUnderWrapper(name string, c *pool.Connector) *sql.DB {
-	if wrap := wrappers[name]; wrap != nil {
-		return sql.OpenDB(wrap(c))
-	}
-	return sql.OpenDB(c)
+// wrapDB replaces the fixture's DB with one under a wrapper.
+func (f *fixture) wrapDB(config fakewrapper.Config) {
+	closeOnCleanup(f, f.db)
+	f.db = sql.OpenDB(config.Wrap(f.pool))
 }
 
 // dbLimits holds the SetMaxOpenConns and SetMaxIdleConns values that an application has left on its sql.DB.
 type dbLimits struct{ open, idle int }
 
 var leftoverLimits = []dbLimits{{0, 2}, {0, 0}, {0, 100}, {2, 2}, {3, 0}, {4, 100}, {100, 2}, {100, 0}, {100, 100}}
+
+// runUnderEachWrapper runs test once for each wrapper and each entry of leftoverLimits. Its open argument
+// opens the fixture's DB with them.
+func runUnderEachWrapper(t *testing.T, test func(f *fixture, open func(...pool.Option))) {
+	for name := range wrappers {
+		for _, limits := range leftoverLimits {
+			t.Run(fmt.Sprint(name, " ", limits), func(t *testing.T) {
+				runWithFixture(t, func(f *fixture) {
+					test(f, func(opts ...pool.Option) {
+						f.openUnderWrapper(name, opts...)
+						f.db.SetMaxOpenConns(limits.open)
+						f.db.SetMaxIdleConns(limits.idle)
+					})
+				})
+			})
+		}
+	}
+}

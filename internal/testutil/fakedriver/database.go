@@ -87,7 +87,9 @@ type session struct {
 	database *database
 	settings
 	locks map[string]bool
-	tx    *transaction // nil in autocommit mode
+	tx    *transaction // nil outside a transaction
+
+	isAutocommitOff bool // an insert then begins a transaction
 }
 
 // settings is the part of a session that a rollback restores.

@@ -29,7 +29,7 @@ func newRule(pattern string, execute func(s *session, groups []string) error) st
 // statementRules match lower-case SQL in the syntax of PostgreSQL, MySQL and Oracle.
 // The first match applies. A statement with no match succeeds and has no effect.
 var statementRules = []statementRule{
-	newRule(`(?:begin|start transaction)( read only)?`, func(s *session, groups []string) error {
+	newRule(`(?:begin|start transaction)( read only)?(?: not deferrable)?`, func(s *session, groups []string) error {
 		s.begin(groups[0] != "")
 		return nil
 	}),
@@ -53,6 +53,11 @@ var statementRules = []statementRule{
 		}
 		return nil
 	}),
+	newRule(`set autocommit = ([01])`, func(s *session, groups []string) error {
+		s.isAutocommitOff = groups[0] == "0"
+		return nil
+	}),
+	newRule(`call set_variable\((\w+), (\w+)\)`, setVariable),
 	newRule(`set default_transaction_read_only = (on|off)`, setReadOnly),
 	newRule(`set session (?:characteristics as )?transaction read (only|write)`, setReadOnly),
 	newRule(`set local (\S+) = (\S+)`, func(s *session, groups []string) error {
@@ -74,8 +79,10 @@ var statementRules = []statementRule{
 	newRule(`insert into (\w+) values \((.*)\)`, insertRow),
 }
 
+var commentPattern = regexp.MustCompile(`--.*|/\*.*\*/`)
+
 func (s *session) execute(query string) error {
-	query = strings.ToLower(query)
+	query = strings.TrimSpace(commentPattern.ReplaceAllString(strings.ToLower(query), ""))
 	for _, rule := range statementRules {
 		if match := rule.pattern.FindStringSubmatch(query); match != nil {
 			return rule.execute(s, match[1:])
@@ -120,6 +127,9 @@ func createTempTable(s *session, groups []string) error {
 
 func insertRow(s *session, groups []string) error {
 	table, row := groups[0], groups[0]+"("+groups[1]+")"
+	if s.isAutocommitOff {
+		s.begin(false)
+	}
 	switch {
 	case table != PermanentTable && !s.tempTables[table]:
 		return ErrUndefinedTable

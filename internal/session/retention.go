@@ -1,0 +1,138 @@
+package session
+
+import (
+	"context"
+	"database/sql"
+	"log/slog"
+	"math"
+	"time"
+
+	"github.com/pool/pool/internal/caller"
+)
+
+// If a wrapper hides IsValid, as most tracing libraries do, sql.DB retains the handle after its use, and
+// gives it to one caller after another. The rules in this file then end a borrow without a Close. None of
+// them moves a caller to another session unnoticed: that caller gets driver.ErrBadConn, and sql.DB retries.
+
+// reclaimDelay is how long a retained handle keeps an unused connection. It must exceed the pause between
+// the statements that a wrapper sends for one caller.
+const reclaimDelay = 50 * time.Millisecond
+
+// minCallsBeforeYield is how many calls a borrow serves before a waiter can end it. Each such end costs one
+// of a caller's three attempts, so it must be rare.
+const minCallsBeforeYield = 32
+
+// callerKind is how long the caller of a handle needs its session.
+type callerKind uint8
+
+const (
+	unknownCaller callerKind = iota // until further notice: it is a wrapper's own call, or has no frame of sql.DB
+	dbCaller                        // for one call on the sql.DB or a sql.Stmt
+	connCaller                      // until its sql.Conn is closed, which the pool does not see
+)
+
+// trackCaller ends the borrow if the call at site shows a new caller, or if the session cannot serve it.
+func (h *Handle) trackCaller(ctx context.Context, site caller.CallSite) {
+	if h.session != nil && h.session.hasRowsOrTx() {
+		return
+	}
+	if site == caller.Unknown {
+		site = caller.DetectCallSite()
+	}
+	previous := h.lastCaller
+	switch {
+	case site == caller.Tx: // A wrapper's own call, after the commit.
+	case site.IsOnDB():
+		h.lastCaller = dbCaller
+	case site.IsOnConn():
+		h.lastCaller = connCaller
+	default:
+		h.lastCaller = unknownCaller
+	}
+	h.isUnderDB = h.isUnderDB || site != caller.Unknown
+
+	// A wrapper's own ResetSession runs within DBConnect.
+	isNewCaller := site == caller.DBPing || site == caller.DBConnect || site != caller.Unknown && h.lastCaller != previous
+	switch {
+	case previous != unknownCaller && isNewCaller:
+		h.endBorrowForNewCaller(nil)
+	case h.session == nil:
+	case previous == dbCaller && h.isDueToReturn(), !h.canMemberServe(ctx):
+		h.interrupt()
+	}
+}
+
+// isDueToReturn reports whether the session must not serve another call before its return. Under steady
+// load, a wrapper that also hides ResetSession would otherwise keep it after a rotation or a failover, and
+// keep it from the callers that wait.
+func (h *Handle) isDueToReturn() bool {
+	borrow := &h.session.borrow
+	borrow.callCount++
+	canYield := borrow.callCount >= minCallsBeforeYield
+	return borrow.ownsRawTx || borrow.result.RefusedWrite || h.shared.Pool.IsDueToReturn(h.session, canYield)
+}
+
+// ResetSession is called by sql.DB before it gives a retained handle to another caller. It does not report
+// driver.ErrBadConn to have the handle closed, because that would use up sql.DB's three attempts.
+func (h *Handle) ResetSession(ctx context.Context) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.isClosed {
+		return sql.ErrConnDone
+	}
+	h.lastCaller = unknownCaller
+	h.endBorrowForNewCaller(ctx)
+	return nil
+}
+
+// endBorrowForNewCaller lets the next call borrow again. ctx is the new caller's, or nil if that is unknown.
+func (h *Handle) endBorrowForNewCaller(ctx context.Context) {
+	h.logRetention()
+	h.returnSession()
+	h.isInterrupted = false
+	h.borrowContext = ctx
+	if h.router != nil {
+		h.shared = nil
+	}
+}
+
+// scheduleReclaim runs after each call. It never schedules for a sql.Conn or an unknown caller, which may
+// still need the session.
+func (h *Handle) scheduleReclaim() {
+	switch {
+	case h.isDirect || h.session == nil:
+	case h.lastCaller != dbCaller:
+		h.session.Activity.setMayBeRetained(h.isUnderDB)
+	case !h.session.hasRowsOrTx():
+		if h.reclaimTimer == nil {
+			h.reclaimTimer = time.AfterFunc(math.MaxInt64, h.reclaim) // reclaim must not run before this assignment.
+		}
+		h.reclaimTimer.Reset(reclaimDelay)
+	}
+}
+
+func (h *Handle) reclaim() {
+	// Blocking on the mutex for a whole driver call would stop the clock of a synctest bubble.
+	if !h.mu.TryLock() {
+		h.reclaimTimer.Reset(reclaimDelay)
+		return
+	}
+	defer h.mu.Unlock()
+	if h.session == nil || h.lastCaller != dbCaller || h.session.hasRowsOrTx() {
+		return
+	}
+	hasLaterCall := h.reclaimTimer.Stop() // A call has ended, and set the timer, since it fired.
+	if hasLaterCall {
+		h.reclaimTimer.Reset(reclaimDelay)
+		return
+	}
+	h.logRetention()
+	h.interrupt()
+}
+
+func (h *Handle) logRetention() {
+	if h.isUnderDB && h.shared != nil && h.shared.isRetentionLogged.CompareAndSwap(false, true) {
+		h.shared.Log.Log(slog.LevelInfo, "pool: sql.DB keeps connections after their use, because a wrapper "+
+			"hides IsValid; SetMaxIdleConns(0) on the sql.DB returns them at once, which is faster")
+	}
+}
