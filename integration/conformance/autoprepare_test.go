@@ -33,7 +33,8 @@ func TestAutoPrepareKeepsMySQLInterpolation(t *testing.T) {
 	r := target.newRun(t, db)
 	for range 3 {
 		// The server cannot prepare this.
-		assert.Equal(t, "one+two", r.queryString(db, "select group_concat(name order by id separator ?) from item", "+"))
+		assert.Equal(t, "one+two",
+			r.queryString(db, "select group_concat(name order by id separator ?) from item", "+"))
 		r.mustExec(db, selectItem, 1)
 	}
 	assert.Zero(t, r.readStatus(db, "session", "Com_stmt_prepare"))

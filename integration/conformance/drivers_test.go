@@ -5,12 +5,9 @@ import (
 	"database/sql/driver"
 	"sync/atomic"
 
-	_ "github.com/ClickHouse/clickhouse-go/v2"
-	_ "github.com/duckdb/duckdb-go/v2"
 	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/jmoiron/sqlx"
 	"github.com/mattn/go-sqlite3"
-	_ "github.com/nakagami/firebirdsql"
 	"modernc.org/sqlite"
 )
 
@@ -31,10 +28,12 @@ type dialect struct {
 var (
 	postgresSQL = &dialect{
 		blob: "bytea", timestamp: "timestamp",
-		slow:            "select pg_sleep(30) where 1 = ?",
-		sessionID:       "select pg_backend_pid()",
-		isSlow:          "select count(*) from pg_stat_activity where pid = ? and wait_event = 'PgSleep'",
-		createOther:     []string{"create schema if not exists other", "create table if not exists other.item (like item)"},
+		slow:      "select pg_sleep(30) where 1 = ?",
+		sessionID: "select pg_backend_pid()",
+		isSlow:    "select count(*) from pg_stat_activity where pid = ? and wait_event = 'PgSleep'",
+		createOther: []string{
+			"create schema if not exists other", "create table if not exists other.item (like item)",
+		},
 		useOther:        "set search_path = other",
 		retype:          "alter table %s alter column v type %s",
 		setReadOnly:     "set default_transaction_read_only = on",
@@ -42,10 +41,12 @@ var (
 	}
 	mariaSQL = &dialect{
 		blob: "blob", timestamp: "datetime(6)",
-		slow:            "select sleep(30) from dual where 1 = ?",
-		sessionID:       "select connection_id()",
-		isSlow:          "select count(*) from information_schema.processlist where id = ? and state = 'User sleep'",
-		createOther:     []string{"create database if not exists other", "create table if not exists other.item like item"},
+		slow:      "select sleep(30) from dual where 1 = ?",
+		sessionID: "select connection_id()",
+		isSlow:    "select count(*) from information_schema.processlist where id = ? and state = 'User sleep'",
+		createOther: []string{
+			"create database if not exists other", "create table if not exists other.item like item",
+		},
 		useOther:        "use other",
 		retype:          "alter table %s modify v %s",
 		setReadOnly:     "set session transaction read only",
@@ -53,9 +54,22 @@ var (
 	}
 	sqliteSQL = &dialect{
 		blob: "blob", timestamp: "timestamp",
-		slow:     "with recursive n(i) as (select started(?) union all select i + 1 from n where i < 1e9) select count(*) from n",
+		slow: "with recursive n(i) as (select started(?) union all select i + 1 from n where i < 1e9) " +
+			"select count(*) from n",
 		useOther: "create temp table item (id integer, name text)",
 	}
+	duckDBSQL = &dialect{
+		blob: "blob", timestamp: "timestamp",
+		createOther: []string{
+			"create schema if not exists other", "create table if not exists other.item as from item limit 0",
+		},
+		useOther: "use other",
+	}
+	firebirdSQL = &dialect{
+		blob: "blob", timestamp: "timestamp",
+		sessionID: "select current_connection from rdb$database",
+	}
+	clickHouseSQL = &dialect{}
 )
 
 // sqliteStarted is set by the SQL function started. SQLite cannot list running statements, and
@@ -68,9 +82,10 @@ func init() {
 		sqliteStarted.Store(true)
 		return n
 	}
-	sqlite.MustRegisterScalarFunction("started", 1, func(_ *sqlite.FunctionContext, args []driver.Value) (driver.Value, error) {
-		return started(args[0].(int64)), nil
-	})
+	sqlite.MustRegisterScalarFunction("started", 1,
+		func(_ *sqlite.FunctionContext, args []driver.Value) (driver.Value, error) {
+			return started(args[0].(int64)), nil
+		})
 	sql.Register("mattn", &sqlite3.SQLiteDriver{
 		ConnectHook: func(c *sqlite3.SQLiteConn) error { return c.RegisterFunc("started", started, false) },
 	})

@@ -33,7 +33,9 @@ func (r *run) countMySQLStatements() int64 {
 // waitForMySQLStatementCount polls, because the server sends no reply to a statement's close.
 func (r *run) waitForMySQLStatementCount(maxCount int64) {
 	r.Helper()
-	require.EventuallyWithT(r, func(t *assert.CollectT) { assert.LessOrEqual(t, r.countMySQLStatements(), maxCount) }, testTimeout, pollInterval)
+	require.EventuallyWithT(r, func(t *assert.CollectT) {
+		assert.LessOrEqual(t, r.countMySQLStatements(), maxCount)
+	}, testTimeout, pollInterval)
 }
 
 func TestStatementCacheRespectsMySQLStatementLimit(t *testing.T) {
@@ -110,7 +112,8 @@ func TestLargeSingleUseStatementsDoNotAccumulateInPostgreSQL(t *testing.T) {
 		load(pooled)
 		t.Logf("sql.DB %.1f MiB, pool %.1f MiB", closed, measureBackendMiB(pooled))
 		assert.Less(t, measureBackendMiB(pooled), upperBoundMiB)
-		assert.LessOrEqual(t, pooled.queryInt(db, "select count(*) from pg_prepared_statements where statement like 'insert%'"), int64(maxColdEntries))
+		assert.LessOrEqual(t, pooled.queryInt(db,
+			"select count(*) from pg_prepared_statements where statement like 'insert%'"), int64(maxColdEntries))
 	})
 }
 

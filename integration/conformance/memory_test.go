@@ -15,13 +15,17 @@ import (
 // database/sql would keep destroys data.
 func TestInMemorySQLiteSurvivesSameErrorsAsBaseline(t *testing.T) {
 	failures := map[string]func(*run){
-		"constraint":     func(r *run) { require.Error(r, r.exec(r.db, insertItem, 1, "again")) },
-		"syntax":         func(r *run) { require.Error(r, r.exec(r.db, "nonsense")) },
-		"missing table":  func(r *run) { require.Error(r, r.query(r.db, "select * from missing where id = ?", 1).err) },
-		"error in a row": func(r *run) { require.Error(r, r.query(r.db, "select abs(-9223372036854775807 - ?)", 1).err) },
-		"bad argument":   func(r *run) { require.Error(r, r.query(r.db, selectItem, failingValuer{}).err) },
+		"constraint":    func(r *run) { require.Error(r, r.exec(r.db, insertItem, 1, "again")) },
+		"syntax":        func(r *run) { require.Error(r, r.exec(r.db, "nonsense")) },
+		"missing table": func(r *run) { require.Error(r, r.query(r.db, "select * from missing where id = ?", 1).err) },
+		"error in a row": func(r *run) {
+			require.Error(r, r.query(r.db, "select abs(-9223372036854775807 - ?)", 1).err)
+		},
+		"bad argument": func(r *run) { require.Error(r, r.query(r.db, selectItem, failingValuer{}).err) },
 		"error that quotes a server's": func(r *run) {
-			for _, quoted := range []string{"ORA-28", "ORA-03113", "connection timeout", "broken pipe", "(SQLSTATE 57P01)", "bad connection"} {
+			for _, quoted := range []string{
+				"ORA-28", "ORA-03113", "connection timeout", "broken pipe", "(SQLSTATE 57P01)", "bad connection",
+			} {
 				require.ErrorContains(r, r.query(r.db, "select json_extract('{}', ?)", quoted).err, quoted)
 			}
 		},

@@ -134,7 +134,10 @@ func (p *program) runAdHoc() {
 	if _, cached := p.firstAdHoc[queryIndex]; !cached || p.driver != "pgx" {
 		p.firstAdHoc[queryIndex] = p.generation
 	}
-	p.observe("run ad hoc", statement{queryIndex: queryIndex, prepared: p.firstAdHoc[queryIndex]}, p.db.QueryRow(p.rebind(query), "1"))
+	p.observe("run ad hoc", statement{
+		queryIndex: queryIndex,
+		prepared:   p.firstAdHoc[queryIndex],
+	}, p.db.QueryRow(p.rebind(query), "1"))
 }
 
 // swapConnections holds the most recently used connection, so that later steps use the other one.

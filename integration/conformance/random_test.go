@@ -48,7 +48,8 @@ func TestRandomProgramsAreNeverStalerThanBaseline(t *testing.T) {
 				for seed := range uint64(randomPrograms) {
 					stale += compareRandomProgram(t, target, seed, connections)
 				}
-				assert.Equal(t, target.dialect == postgresSQL, stale > 0, "whether database/sql ever ran an old statement")
+				assert.Equal(t, target.dialect == postgresSQL, stale > 0,
+					"whether database/sql ever ran an old statement")
 			})
 		}
 	})
@@ -69,7 +70,8 @@ func compareRandomProgram(t *testing.T, target target, seed uint64, connections 
 			oldest = min(oldest, expected.prepared)
 		}
 		actual := pooled.observations[i]
-		require.GreaterOrEqual(t, actual.seen, oldest, "seed %d:\n%s", seed, strings.Join(pooled.steps[:actual.steps], "\n"))
+		require.GreaterOrEqual(t, actual.seen, oldest, "seed %d:\n%s", seed,
+			strings.Join(pooled.steps[:actual.steps], "\n"))
 		if expected.seen < expected.current {
 			stale++
 		}

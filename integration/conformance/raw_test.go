@@ -72,7 +72,8 @@ func testCopyThroughStatement(r *run) {
 func testCopyThroughRaw(r *run) {
 	copyIn := func(rows ...[]any) error {
 		return r.withDriverConn(func(driverConn driver.Conn) error {
-			n, err := driverConn.(*stdlib.Conn).Conn().CopyFrom(r.Context(), pgx.Identifier{"item"}, []string{"id", "name"}, pgx.CopyFromRows(rows))
+			n, err := driverConn.(*stdlib.Conn).Conn().CopyFrom(r.Context(), pgx.Identifier{"item"},
+				[]string{"id", "name"}, pgx.CopyFromRows(rows))
 			r.record("copied", n, err)
 			return err
 		})

@@ -25,11 +25,30 @@ var abandonedTxs = []abandonedTx{
 	{name: "after a comment", abandon: execOnClosedConn("/* why */ begin", insertAbandoned)},
 	{name: "in a script", abandon: execOnClosedConn("delete from item where id = 0; begin; " + insertAbandoned)},
 	{name: "after one that was committed", abandon: execOnClosedConn("begin", "commit", "begin", insertAbandoned)},
-	{name: "rolled back to a savepoint", abandon: execOnClosedConn("begin", insertAbandoned, "savepoint s", "rollback to savepoint s")},
-	{name: "START TRANSACTION", abandon: execOnClosedConn("start transaction", insertAbandoned), dialects: []*dialect{postgresSQL, mariaSQL}},
-	{name: "COMMIT AND CHAIN", abandon: execOnClosedConn("begin", "commit and chain", insertAbandoned), dialects: []*dialect{postgresSQL, mariaSQL}},
-	{name: "autocommit off", abandon: execOnClosedConn("set autocommit=0", insertAbandoned), dialects: []*dialect{mariaSQL}},
-	{name: "autocommit off after a commit", abandon: execOnClosedConn("SET @@session.autocommit = OFF", "commit"), dialects: []*dialect{mariaSQL}},
+	{
+		name:    "rolled back to a savepoint",
+		abandon: execOnClosedConn("begin", insertAbandoned, "savepoint s", "rollback to savepoint s"),
+	},
+	{
+		name:     "START TRANSACTION",
+		abandon:  execOnClosedConn("start transaction", insertAbandoned),
+		dialects: []*dialect{postgresSQL, mariaSQL},
+	},
+	{
+		name:     "COMMIT AND CHAIN",
+		abandon:  execOnClosedConn("begin", "commit and chain", insertAbandoned),
+		dialects: []*dialect{postgresSQL, mariaSQL},
+	},
+	{
+		name:     "autocommit off",
+		abandon:  execOnClosedConn("set autocommit=0", insertAbandoned),
+		dialects: []*dialect{mariaSQL},
+	},
+	{
+		name:     "autocommit off after a commit",
+		abandon:  execOnClosedConn("SET @@session.autocommit = OFF", "commit"),
+		dialects: []*dialect{mariaSQL},
+	},
 	{name: "XA", abandon: execOnClosedConn("xa start 'x'", insertAbandoned), dialects: []*dialect{mariaSQL}},
 	{name: "SAVEPOINT", abandon: execOnClosedConn("savepoint s", insertAbandoned), dialects: []*dialect{sqliteSQL}},
 	{name: "through a statement", dialects: []*dialect{postgresSQL, sqliteSQL}, abandon: func(r *run) {

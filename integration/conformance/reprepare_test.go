@@ -34,7 +34,8 @@ func (r *run) assertInsertAfterTypeChanges(label string, insert func(value any))
 			r.mustExec(r.other, fmt.Sprintf(r.dialect.retype, "value_of", change.to))
 
 			insert(change.value)
-			assert.Equal(r, fmt.Sprintf("%.11v", change.value), r.queryString(r.other, "select concat(v, '') from value_of"), "%s, after %d runs", label, runs)
+			assert.Equal(r, fmt.Sprintf("%.11v", change.value),
+				r.queryString(r.other, "select concat(v, '') from value_of"), "%s, after %d runs", label, runs)
 			r.query(r.other, "select concat(v, '') from value_of")
 		}
 	}
@@ -66,7 +67,9 @@ func testPrepareAfterTypeChange(r *run) {
 func testAdHocAfterTypeChange(r *run) {
 	const uncached = pgx.QueryExecModeDescribeExec // or pgx's own cache would be as stale
 	r.assertInsertAfterTypeChanges("Exec", func(value any) { r.mustExec(r.db, insertValue, uncached, value) })
-	r.assertInsertAfterTypeChanges("Query", func(value any) { require.NoError(r, r.query(r.db, insertValue, uncached, value).err) })
+	r.assertInsertAfterTypeChanges("Query", func(value any) {
+		require.NoError(r, r.query(r.db, insertValue, uncached, value).err)
+	})
 	r.assertInsertAfterTypeChanges("tx.Exec", func(value any) {
 		r.runInTx(func(tx *sql.Tx) { r.mustExec(tx, insertValue, uncached, value) })
 	})
@@ -152,7 +155,8 @@ func testNowLiteral(r *run) {
 // The two time zones are 26 hours apart, and so never have the same date.
 func testDayLiterals(r *run) {
 	// Inside a function, the pool cannot detect the change and invalidate its cache.
-	r.mustExec(r.other, "create or replace function move_to(zone text) returns text return set_config('timezone', zone, false)")
+	r.mustExec(r.other,
+		"create or replace function move_to(zone text) returns text return set_config('timezone', zone, false)")
 	for _, day := range []string{"today", "Tomorrow", "YESTERDAY"} {
 		dateIn := func(zone string) string {
 			r.queryString(r.db, "select move_to(?)", zone)

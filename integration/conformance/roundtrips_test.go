@@ -32,10 +32,18 @@ var workloads = []workload{
 	{name: "a CALL", count: 5, setup: setupRepeatedStmt(callNothing, 1)},
 	{name: "a SELECT through Exec", count: 5, setup: setupRepeatedStmt(selectItem, 1)},
 	{name: "a ';' literal", count: 5, setup: setupRepeatedStmt("update item set name = ';' where id = ?", 1)},
-	{name: "a 40 KB argument", count: 5, setup: setupRepeatedStmt("delete from item where name = ?", strings.Repeat("x", 40_000))},
+	{
+		name:  "a 40 KB argument",
+		count: 5,
+		setup: setupRepeatedStmt("delete from item where name = ?", strings.Repeat("x", 40_000)),
+	},
 	{name: "seven arguments, each sometimes NULL", count: 1 << 7, setup: setupNullPatterns},
 	{name: "one CALL, then five statements", count: 5, setup: setupBeforeFiveStmts(setupRepeatedStmt(callNothing, 1))},
-	{name: "a temp table made and dropped, then five statements", count: 5, setup: setupBeforeFiveStmts(setupTempTable)},
+	{
+		name:  "a temp table made and dropped, then five statements",
+		count: 5,
+		setup: setupBeforeFiveStmts(setupTempTable),
+	},
 	{name: "SET LOCAL and one tx.Stmt", count: 5, setup: setupSetLocal, drivers: postgresDrivers},
 	{name: "ad hoc", count: 5, setup: setupAdHoc},
 	{name: "ad hoc on a sql.Conn", count: 5, setup: func(r *run) func(int) {

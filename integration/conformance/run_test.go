@@ -46,8 +46,24 @@ func (r *run) record(label string, values ...any) {
 func (r *run) rebind(query string) string { return sqlx.Rebind(sqlx.BindType(r.driver), query) }
 
 func (r *run) createItems(s session) {
-	r.mustExec(s, "create table item (id integer primary key, name varchar(20))")
-	r.mustExec(s, "insert into item values (1, 'one'), (2, 'two'), (3, null)")
+	if r.dialect == clickHouseSQL {
+		r.createClickHouseItems(s)
+		return
+	}
+	r.mustExec(s, "create table item (id integer, name varchar(20), constraint item_key primary key (id))")
+	for _, values := range []string{"1, 'one'", "2, 'two'", "3, null"} {
+		r.mustExec(s, "insert into item values ("+values+")")
+	}
+}
+
+// dropTable drops a table if it exists.
+func (r *run) dropTable(name string) {
+	r.Helper()
+	if r.dialect != firebirdSQL {
+		r.mustExec(r.other, "drop table if exists "+name)
+	} else if r.queryInt(r.other, "select count(*) from rdb$relations where rdb$relation_name = upper(?)", name) > 0 {
+		r.mustExec(r.other, "drop table "+name)
+	}
 }
 
 // mustExec runs a step that has to succeed, and records nothing.
@@ -192,10 +208,17 @@ func readRows(rows *sql.Rows, err error) (a queryResult) {
 // markSession returns a function that reports, and records, whether a sequential caller still
 // gets the current session.
 func (r *run) markSession() (isSessionKept func() bool) {
-	r.mustExec(r.db, "create temporary table if not exists mark (n integer)")
+	var isMarked func() bool
+	if r.dialect == firebirdSQL { // Its temporary tables are visible to every session.
+		id := r.queryInt(r.db, r.dialect.sessionID)
+		isMarked = func() bool { return r.queryInt(r.db, r.dialect.sessionID) == id }
+	} else {
+		r.mustExec(r.db, "create temporary table if not exists mark (n int)")
+		isMarked = func() bool { return readRows(r.db.Query("select * from mark")).err == nil }
+	}
 	return func() bool {
-		_, err := r.db.Exec("delete from mark")
-		r.record("session kept", err == nil)
-		return err == nil
+		isKept := isMarked()
+		r.record("session kept", isKept)
+		return isKept
 	}
 }

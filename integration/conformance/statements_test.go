@@ -90,7 +90,7 @@ func testOpenStatementAfterUse(r *run) {
 	assert.Equal(r, r.dialect == mariaSQL, len(actual.rows) > 0, "whether it still reads the first table")
 }
 
-func testPinnedStatement(r *run) {
+func testStatementOnConn(r *run) {
 	r.createOther()
 	conn := r.openConn()
 	defer conn.Close()
@@ -110,7 +110,7 @@ func testOpenStatementAcrossDDL(r *run) {
 	r.mustExec(r.db, addColumn)
 	assert.Len(r, r.recordRows(stmt.Query(1)).rows, 1)
 	r.mustExec(r.db, "drop table item")
-	assert.IsType(r, r.driverError, r.recordRows(stmt.Query(1)).err)
+	r.assertDriverError(r.recordRows(stmt.Query(1)).err)
 	r.createItems(r.db)
 	assert.Len(r, r.recordRows(stmt.Query(1)).rows, 1)
 }
@@ -179,7 +179,9 @@ func testUnreadReturning(r *run) {
 
 func testUnreadPragma(r *run) {
 	r.mustExec(r.other, "pragma user_version = 0")
-	for _, query := range []string{"pragma user_version = 7", "pragma journal_mode = truncate", "pragma integrity_check", "select * from item"} {
+	for _, query := range []string{
+		"pragma user_version = 7", "pragma journal_mode = truncate", "pragma integrity_check", "select * from item",
+	} {
 		stmt := r.prepare(r.db, query)
 		require.NoError(r, r.recordResult(stmt.Exec()))
 		require.NoError(r, stmt.Close())

@@ -19,6 +19,7 @@ type scenario struct {
 	name    string
 	program func(*run)
 	drivers []string // all, if empty
+	except  []string // drivers on which the program fails or blocks without the pool too
 }
 
 var (
@@ -30,21 +31,25 @@ var (
 		{name: "column types", program: testColumnTypes},
 		{name: "results", program: testResults},
 		{name: "errors", program: testDriverErrors},
-		{name: "multiple statements", program: testMultipleStatements},
+		{name: "multiple statements", program: testMultipleStatements, except: firebirdDriver},
 		{name: "transactions", program: testTransactions},
-		{name: "isolation", program: testIsolationLevels},
+		{name: "isolation", program: testIsolationLevels, except: limitedDrivers},
 		{name: "cancelled before the call", program: testCancelBeforeCall},
-		{name: "cancelled statement", program: testCancelledStatement},
+		{name: "cancelled statement", program: testCancelledStatement, except: limitedDrivers},
 		{name: "cancelled rows", program: testCancelledRows},
 		{name: "cancelled transaction", program: testCancelledTransaction},
 		{name: "statement with open rows", program: testStatementWithOpenRows},
-		{name: "prepared again after DDL", program: testPrepareAfterDDL},
-		{name: "prepared again after USE", program: testPrepareAfterUse},
-		{name: "pinned statement across DDL and USE", program: testPinnedStatement},
-		{name: "open statement across DDL", program: testOpenStatementAcrossDDL},
-		{name: "open statement after USE", program: testOpenStatementAfterUse},
-		{name: "pgx's ad hoc call while a statement was open", program: testAdHocCallWithOpenStatement, drivers: []string{"pgx"}},
-		{name: "table changed by another process", program: testTableChangedByOtherClient},
+		{name: "prepared again after DDL", program: testPrepareAfterDDL, except: firebirdDriver},
+		{name: "prepared again after USE", program: testPrepareAfterUse, except: firebirdDriver},
+		{name: "sql.Conn's statement across DDL and USE", program: testStatementOnConn, except: firebirdDriver},
+		{name: "open statement across DDL", program: testOpenStatementAcrossDDL, except: firebirdDriver},
+		{name: "open statement after USE", program: testOpenStatementAfterUse, except: firebirdDriver},
+		{
+			name:    "pgx's ad hoc call while a statement was open",
+			program: testAdHocCallWithOpenStatement,
+			drivers: []string{"pgx"},
+		},
+		{name: "table changed by another process", program: testTableChangedByOtherClient, except: firebirdDriver},
 		{name: "prepared again after a type change", program: testPrepareAfterTypeChange, drivers: serverDrivers},
 		{name: "pgx's ad hoc calls after a type change", program: testAdHocAfterTypeChange, drivers: []string{"pgx"}},
 		{name: "pgx's execution mode after a statement", program: testExecModeAfterStatement, drivers: []string{"pgx"}},
@@ -52,9 +57,17 @@ var (
 		{name: "'today', 'tomorrow' and 'yesterday'", program: testDayLiterals, drivers: postgresDrivers},
 		{name: "SELECT INTO shadows a table", program: testSelectIntoShadowsTable, drivers: postgresDrivers},
 		{name: "user variable that changes type", program: testUserVariableTypeChange, drivers: []string{"mysql"}},
-		{name: "transaction in separate calls", program: testRawTxInSeparateCalls},
-		{name: "autocommit off in separate calls", program: testAutocommitOffInSeparateCalls, drivers: []string{"mysql"}},
-		{name: "prepared statements in a raw transaction", program: testPreparedStatementsInRawTx},
+		{name: "transaction in separate calls", program: testRawTxInSeparateCalls, except: firebirdDriver},
+		{
+			name:    "autocommit off in separate calls",
+			program: testAutocommitOffInSeparateCalls,
+			drivers: []string{"mysql"},
+		},
+		{
+			name:    "prepared statements in a raw transaction",
+			program: testPreparedStatementsInRawTx,
+			except:  firebirdDriver,
+		},
 		{name: "read-only session", program: testReadOnlySession, drivers: serverDrivers},
 		{name: "read-only raw transaction", program: testReadOnlyRawTx, drivers: []string{"postgres", "mysql"}},
 		{name: "modernc's Limit", program: testModerncLimit, drivers: []string{"sqlite"}},
@@ -69,13 +82,20 @@ var (
 )
 
 func TestScenarioTranscriptsMatchBaseline(t *testing.T) {
-	forEachTarget(t, slices.Concat(serverDrivers, sqliteDrivers), runScenarios)
+	forEachTarget(t, slices.Concat(serverDrivers, sqliteDrivers, limitedDrivers), runScenarios)
 }
 
 func runScenarios(t *testing.T, target target) {
-	t.Run("differences", target.testKnownDifferences)
+	if target.dialect != firebirdSQL { // It has no raw transactions, and alters no table that is in use.
+		t.Run("differences", target.testKnownDifferences)
+	}
+	target.compareScenarios(t, scenarios)
+}
+
+func (target target) compareScenarios(t *testing.T, scenarios []scenario) {
 	for _, s := range scenarios {
-		if len(s.drivers) > 0 && !slices.Contains(s.drivers, target.driver) {
+		isSelected := len(s.drivers) == 0 || slices.Contains(s.drivers, target.driver)
+		if !isSelected || slices.Contains(s.except, target.driver) {
 			continue
 		}
 		t.Run(s.name, func(t *testing.T) {
@@ -110,7 +130,7 @@ func (target target) openPooled(t *testing.T, opts ...pool.Option) (*sql.DB, *po
 // newRun recreates the item table and returns a run on db.
 func (target target) newRun(t *testing.T, db *sql.DB) *run {
 	r := &run{T: t, target: target, db: db, other: target.openBaseline(t)}
-	r.mustExec(r.other, "drop table if exists item")
+	r.dropTable("item")
 	r.createItems(r.other)
 	return r
 }

@@ -5,10 +5,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/duckdb/duckdb-go/v2"
 	"github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/lib/pq"
 	"github.com/mattn/go-sqlite3"
+	"github.com/nakagami/firebirdsql"
 	"github.com/uptrace/bun/driver/pgdriver"
 	"modernc.org/sqlite"
 
@@ -21,6 +24,10 @@ var (
 	serverDrivers   = []string{"pgx", "postgres", "mysql"}
 	sqliteDrivers   = []string{"sqlite", "mattn"}
 	bunDriver       = []string{"pg"}
+	// The pool has no rules for firebirdsql, so it stands for every unknown driver.
+	firebirdDriver = []string{"firebirdsql"}
+	// limitedDrivers run only those scenarios for which their databases have the SQL.
+	limitedDrivers = []string{"duckdb", "firebirdsql"}
 )
 
 // shared is used by the tests that change no server-wide setting.
@@ -33,7 +40,7 @@ type target struct {
 	driver, dsn string
 	dialect     *dialect
 	driverError error           // a value of the type that the driver gives for the server's errors
-	server      *servers.Server // nil for SQLite
+	server      *servers.Server // nil for an embedded database
 }
 
 func forEachTarget(t *testing.T, drivers []string, test func(*testing.T, target)) {
@@ -65,6 +72,16 @@ func newTarget(t *testing.T, driver string) target {
 		return inFile("?_pragma=synchronous(off)", &sqlite.Error{})
 	case "mattn":
 		return inFile("?_busy_timeout=0&_sync=off", sqlite3.Error{})
+	case "duckdb":
+		// Without these, DuckDB may download extensions.
+		const offline = "?autoinstall_known_extensions=false&autoload_known_extensions=false"
+		return target{driver, filepath.Join(t.TempDir(), "test.db") + offline, duckDBSQL, &duckdb.Error{}, nil}
+	case "firebirdsql":
+		server := shared.Firebird(t)
+		return target{driver, server.NewDatabase(t), firebirdSQL, &firebirdsql.FbError{}, server}
+	case "clickhouse":
+		server := shared.ClickHouse(t)
+		return target{driver, server.NewDatabase(t), clickHouseSQL, &clickhouse.Exception{}, server}
 	}
 	panic("unknown driver " + driver)
 }

@@ -14,9 +14,11 @@ func testTransactions(r *run) {
 	tx := r.begin(r.Context())
 	require.NoError(r, r.exec(tx, insertItem, 4, "four"))
 	require.NoError(r, r.recordResult(tx.Stmt(insert).Exec(5, "five")))
-	r.mustExec(tx, "savepoint partway")
-	require.NoError(r, r.recordResult(r.prepare(tx, insertItem).Exec(6, "six")))
-	r.mustExec(tx, "rollback to savepoint partway")
+	if r.dialect != duckDBSQL { // It has no savepoints.
+		r.mustExec(tx, "savepoint partway")
+		require.NoError(r, r.recordResult(r.prepare(tx, insertItem).Exec(6, "six")))
+		r.mustExec(tx, "rollback to savepoint partway")
+	}
 	assert.EqualValues(r, 3, r.countItems(r.other))
 	require.NoError(r, tx.Commit())
 	assert.EqualValues(r, 5, r.countItems(r.other))
@@ -30,7 +32,8 @@ func testTransactions(r *run) {
 	// PostgreSQL rejects the rest of a transaction after an error; the other databases continue it.
 	tx = r.begin(r.Context())
 	require.Error(r, r.exec(tx, insertItem, 1, "again"))
-	r.record("after an error", r.exec(tx, insertItem, 9, "nine"), r.recordResult(tx.Stmt(insert).Exec(10, "ten")), tx.Commit())
+	r.record("after an error", r.exec(tx, insertItem, 9, "nine"), r.recordResult(tx.Stmt(insert).Exec(10, "ten")),
+		tx.Commit())
 	r.query(r.db, "select * from item order by id")
 	assert.True(r, isSessionKept())
 }

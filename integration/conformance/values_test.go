@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/duckdb/duckdb-go/v2"
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -15,9 +16,10 @@ import (
 const insertAllTypes = "insert into kinds values (?, ?, ?, ?, ?, ?, ?, ?)"
 
 func createTypesTable(r *run) {
-	r.mustExec(r.other, "drop table if exists kinds")
-	r.mustExec(r.other, "create table kinds (id integer not null, whole bigint, fraction double precision, price decimal(8, 2), "+
-		"words varchar(30), bytes "+r.dialect.blob+", flag boolean, moment "+r.dialect.timestamp+" null)")
+	r.dropTable("kinds")
+	r.mustExec(r.other,
+		"create table kinds (id integer not null, whole bigint, fraction double precision, price decimal(8, 2), "+
+			"words varchar(30), bytes "+r.dialect.blob+", flag boolean, moment "+r.dialect.timestamp+")")
 }
 
 func testTypesAndNulls(r *run) {
@@ -28,7 +30,10 @@ func testTypesAndNulls(r *run) {
 		{1, int64(math.MinInt64), 1.5, "12.34", "naïve 'ü' ?", []byte{0, 255}, true, moment},
 		{2, nil, nil, nil, nil, nil, nil, nil},
 		{3, uint8(0), float32(0), 0, "", []byte{}, false, &moment},
-		{4, sql.NullInt64{}, sql.Null[float64]{V: -2, Valid: true}, (*string)(nil), label("x"), []byte(nil), sql.NullBool{}, sql.NullTime{}},
+		{
+			4, sql.NullInt64{}, sql.Null[float64]{V: -2, Valid: true}, (*string)(nil), label("x"), []byte(nil),
+			sql.NullBool{}, sql.NullTime{},
+		},
 	}
 	insert, byID := r.prepare(r.db, insertAllTypes), r.prepare(r.db, "select * from kinds where id = ?")
 	for _, row := range rows {
@@ -45,7 +50,8 @@ func testTypesAndNulls(r *run) {
 		when  sql.NullTime
 	)
 	for _, row := range rows {
-		err := r.db.QueryRow(r.rebind("select words, moment, whole from kinds where id = ?"), row[0]).Scan(&words, &when, &whole)
+		err := r.db.QueryRow(r.rebind("select words, moment, whole from kinds where id = ?"), row[0]).Scan(&words,
+			&when, &whole)
 		r.record("scan", words, when, whole, err)
 	}
 }
@@ -69,7 +75,8 @@ func (failingValuer) Value() (driver.Value, error) { return nil, errBadValue }
 func testUnusualArguments(r *run) {
 	stmt := r.prepare(r.db, selectItem)
 	for _, args := range [][]any{
-		{}, {1, 2}, {struct{ X int }{}}, {[]int{1}}, {uint64(math.MaxUint64)}, {sql.Named("id", 1)}, {sql.Out{}}, {failingValuer{}},
+		{}, {1, 2}, {struct{ X int }{}}, {[]int{1}}, {uint64(math.MaxUint64)}, {sql.Named("id", 1)}, {sql.Out{}},
+		{failingValuer{}},
 	} {
 		r.query(r.db, selectItem, args...)
 		r.recordRows(stmt.Query(args...))
@@ -99,7 +106,8 @@ func testColumnTypes(r *run) {
 			length, hasLength := c.Length()
 			precision, scale, hasSize := c.DecimalSize()
 			nullable, hasNullable := c.Nullable()
-			r.record(c.Name(), c.DatabaseTypeName(), c.ScanType(), length, hasLength, precision, scale, hasSize, nullable, hasNullable)
+			r.record(c.Name(), c.DatabaseTypeName(), c.ScanType(), length, hasLength, precision, scale, hasSize,
+				nullable, hasNullable)
 		}
 		r.recordRows(rows, nil)
 	}
@@ -121,20 +129,30 @@ func testResults(r *run) {
 	require.NoError(r, r.recordResult(first, nil)) // It is read after other statements have used its connection.
 }
 
+// assertDriverError asserts that err is not wrapped, because GORM and others assert its type directly.
+func (r *run) assertDriverError(err error) {
+	r.Helper()
+	if r.dialect == duckDBSQL { // The driver itself wraps some errors. The transcript has their types.
+		assert.ErrorAs(r, err, new(*duckdb.Error))
+	} else {
+		assert.IsType(r, r.driverError, err)
+	}
+}
+
 func testDriverErrors(r *run) {
 	isSessionKept := r.markSession()
 	insert := r.prepare(r.db, insertItem)
 	for range 2 {
-		// GORM and others assert the type directly, so it must not be wrapped.
-		assert.IsType(r, r.driverError, r.exec(r.db, insertItem, 1, "again"))
-		assert.IsType(r, r.driverError, r.recordResult(insert.Exec(1, "again")))
+		r.assertDriverError(r.exec(r.db, insertItem, 1, "again"))
+		r.assertDriverError(r.recordResult(insert.Exec(1, "again")))
 		require.Error(r, r.query(r.db, "select * from missing where id = ?", 1).err)
 		require.Error(r, r.query(r.db, "select from where ?", 1).err)
-		assert.IsType(r, r.driverError, r.exec(r.db, "nonsense"))
+		r.assertDriverError(r.exec(r.db, "nonsense"))
 	}
 	_, err := r.db.Prepare("select * from missing")
 	r.record("prepare", err)
-	r.query(r.db, "select abs(-9223372036854775805 - id) from item where id > ? order by id", 0) // The third row overflows.
+	// The third row overflows.
+	r.query(r.db, "select abs(-9223372036854775805 - id) from item where id > ? order by id", 0)
 	assert.Same(r, sql.ErrNoRows, r.db.QueryRow(r.rebind("select id from item where id = ?"), 99).Scan(new(int)))
 	require.NoError(r, r.recordResult(insert.Exec(4, "four")))
 	assert.True(r, isSessionKept())
@@ -145,7 +163,8 @@ func testMultipleStatements(r *run) {
 	assert.EqualValues(r, 5, r.countItems(r.other))
 	r.query(r.db, "select id from item where id = 1; select name, id from item where id = 2")
 	for _, id := range []int{10, 20} {
-		r.record("bound", r.exec(r.db, "insert into item (id) values (?); insert into item (id) values (?)", id, id+1) == nil)
+		r.record("bound",
+			r.exec(r.db, "insert into item (id) values (?); insert into item (id) values (?)", id, id+1) == nil)
 		stmt, err := r.db.Prepare("update item set id = id + 100 where id = 4; delete from item where id = 5")
 		if r.record("prepare", err); err == nil {
 			r.record("prepared", r.recordResult(stmt.Exec()), stmt.Close())

@@ -65,7 +65,8 @@ func TestInMemoryDatabaseSurvivesAnInterrupt(t *testing.T) {
 	require.NoError(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	_, err = conn.ExecContext(ctx, "with recursive n(i) as (select 1 union all select i + 1 from n where i < 1e8) select count(*) from n")
+	_, err = conn.ExecContext(ctx,
+		"with recursive n(i) as (select 1 union all select i + 1 from n where i < 1e8) select count(*) from n")
 	require.ErrorIs(t, err, sqlite3.INTERRUPT)
 	require.NoError(t, conn.Close())
 	assertOneItem(t, db)

@@ -12,8 +12,9 @@ import (
 
 // dataDir is a server's temporary directory, and the user that the server runs as.
 type dataDir struct {
-	dir   string
-	owner *syscall.Credential // nil for the current user
+	dir         string
+	owner       *syscall.Credential // nil for the current user
+	environment []string            // added to that of each command
 }
 
 func newDataDir(name string) (dataDir, error) {
@@ -25,7 +26,7 @@ func newDataDir(name string) (dataDir, error) {
 	if err != nil {
 		return dataDir{}, err
 	}
-	d := dataDir{dir, owner}
+	d := dataDir{dir: dir, owner: owner}
 	if err := d.setOwner(dir); err != nil {
 		d.remove()
 		return dataDir{}, err
@@ -72,6 +73,7 @@ func (d dataDir) writeFile(name, content string) error {
 func (d dataDir) newCommand(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
 	cmd.Dir = d.dir
+	cmd.Env = append(cmd.Environ(), d.environment...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: d.owner}
 	return cmd
 }

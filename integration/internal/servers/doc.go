@@ -1,5 +1,5 @@
-// Package servers starts temporary PostgreSQL, MariaDB and PgBouncer servers
-// from Debian's packages, and proxies that add latency or drop their traffic.
+// Package servers starts temporary PostgreSQL, MariaDB, PgBouncer, ClickHouse and Firebird
+// servers from Debian's packages, and proxies that add latency or drop their traffic.
 //
 // The variable POOL_SERVERS lists directories, in the format of PATH, that are searched for
 // the programs first. If one contains MySQL's mysqld, that replaces MariaDB.

@@ -50,7 +50,8 @@ func (p *Proxy) SetLatency(d time.Duration) error {
 	if d == 0 {
 		return nil
 	}
-	_, err := p.addToxic(fmt.Sprintf(`{"name": %q, "type": "latency", "attributes": {"latency": %d}}`, name, d.Milliseconds()))
+	toxic := fmt.Sprintf(`{"name": %q, "type": "latency", "attributes": {"latency": %d}}`, name, d.Milliseconds())
+	_, err := p.addToxic(toxic)
 	return err
 }
 

@@ -34,13 +34,13 @@ type serverType struct {
 	adminUser      string
 	database       string
 	formatDSN      func(Login) string
-	shutdownSignal syscall.Signal // ends the sessions and leaves the data consistent for a restart
-	abortSignal    syscall.Signal // exits immediately
+	shutdownSignal syscall.Signal                     // ends the sessions and leaves the data consistent for a restart
+	abortSignal    syscall.Signal                     // exits immediately
+	createDatabase func(s *Server, name string) error // nil if the driver accepts CREATE DATABASE
 	dialect
 }
 
-// Server is the common part of Postgres, MariaDB and PgBouncer. Start, Stop and Close must not
-// be called concurrently.
+// Server is one server of any type. Start, Stop and Close must not be called concurrently.
 type Server struct {
 	serverType    serverType
 	dataDir       dataDir
@@ -105,6 +105,9 @@ func (s *Server) Admin() *sql.DB { return s.admin }
 // CreateDatabase makes an empty database and returns its name.
 func (s *Server) CreateDatabase() (string, error) {
 	name := fmt.Sprintf("db%d", s.databaseCount.Add(1))
+	if create := s.serverType.createDatabase; create != nil {
+		return name, create(s, name)
+	}
 	_, err := s.admin.Exec("CREATE DATABASE " + name)
 	return name, err
 }
@@ -112,10 +115,11 @@ func (s *Server) CreateDatabase() (string, error) {
 // Start starts a stopped server on the same port, and waits until a ping succeeds.
 func (s *Server) Start() error {
 	logPath := s.dataDir.joinPath("log")
-	var err error
-	if s.running, err = startProcess(s.dataDir.newCommand(s.program, s.args...), logPath, s.serverType.abortSignal); err != nil {
+	running, err := startProcess(s.dataDir.newCommand(s.program, s.args...), logPath, s.serverType.abortSignal)
+	if err != nil {
 		return err
 	}
+	s.running = running
 	if err := s.waitUntilReady(); err != nil {
 		log, _ := os.ReadFile(logPath)
 		return fmt.Errorf("%s did not start: %w\n%s", s.serverType.program, err, log)

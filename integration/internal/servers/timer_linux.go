@@ -26,7 +26,8 @@ func (t preciseTimer) sleep(d time.Duration) error {
 	if d <= 0 {
 		return nil
 	}
-	if err := unix.TimerfdSettime(t.fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(d.Nanoseconds())}, nil); err != nil {
+	expiry := unix.ItimerSpec{Value: unix.NsecToTimespec(d.Nanoseconds())}
+	if err := unix.TimerfdSettime(t.fd, 0, &expiry, nil); err != nil {
 		return err
 	}
 	var count [8]byte

@@ -75,7 +75,8 @@ func (s *Server) ListSessions(user string) ([]int64, error) {
 func (s *Server) Kill(sessions ...int64) error {
 	unknownSession := &mysql.MySQLError{Number: 1094}
 	for _, id := range sessions {
-		if _, err := s.admin.Exec(fmt.Sprintf(s.serverType.killSession, id)); err != nil && !errors.Is(err, unknownSession) {
+		_, err := s.admin.Exec(fmt.Sprintf(s.serverType.killSession, id))
+		if err != nil && !errors.Is(err, unknownSession) {
 			return err
 		}
 	}
