@@ -3,8 +3,9 @@
 GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.16.0
 FUZZTIME ?= 30s
 MODULES := . integration
+OTHER_DATABASE_TESTS := SQLite|DuckDB|ClickHouse|Firebird|Galera|/^(sqlite|mattn|duckdb|firebirdsql)$$
 
-.PHONY: test race lint fuzz integration bench
+.PHONY: test race lint fuzz integration integration-servers bench
 
 test:
 	go test ./...
@@ -40,6 +41,12 @@ integration:
 		cp go.mod go.sum "$$directory"; \
 		go get -modfile "$$directory/go.mod" github.com/XSAM/otelsql@v0.42.0; \
 		go test -modfile "$$directory/go.mod" -run '^TestAnyWrapperVersion' ./ecosystem
+
+# The suites whose results depend on the server's version, on the PostgreSQL and MySQL in POOL_SERVERS.
+# The skipped tests use neither.
+integration-servers:
+	@test -n "$(POOL_SERVERS)" || { echo "Set POOL_SERVERS to the directory of postgres and mysqld." >&2; exit 1; }
+	go -C integration test -count=1 -p 1 -skip '$(OTHER_DATABASE_TESTS)' ./conformance ./faults
 
 bench:
 	go -C integration run ./bench $(BENCHFLAGS)

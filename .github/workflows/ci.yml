@@ -21,4 +21,8 @@ jobs:
           persist-credentials: false
       # The container's user does not own the checkout.
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
+      - uses: mamba-org/setup-micromamba@v3 # puts micromamba on PATH
+        with:
+          init-shell: none
+          generate-run-shell: false
       - run: .ci/run
