@@ -20,9 +20,10 @@ const defaultConnectTimeout = 30 * time.Second
 
 // dialState is what the pool dials with, and the result of the last dial.
 type dialState struct {
-	inner     driver.Connector
-	dialect   *dialect.Dialect
-	scheduler dialplan.Scheduler[*dialTask] // holds the running dials, and decides when to start more
+	inner      driver.Connector
+	dialect    *dialect.Dialect
+	generation uint64                        // calls of Refresh and changes of inner
+	scheduler  dialplan.Scheduler[*dialTask] // holds the running dials, and decides when to start more
 
 	lastErr          error         // nil if the last dial succeeded
 	lastErrClass     dialect.Class // classification of lastErr
@@ -75,7 +76,7 @@ func (p *pool) startDialLocked(now clock.Instant) {
 			err = d.ctxErr // An extended dial is cancelled with its timeout error as the cause.
 		}
 		if err != nil {
-			d.errClass, d.countsTowardLockout = c.session.ClassifyDial(err)
+			d.errClass, d.countsTowardLockout = p.sessions.ClassifyDial(c.session.Dialect(), err)
 			err = redact.Error(err)
 		}
 		event := DialEvent{ConnID: c.id, Duration: p.clock.Now().Sub(now), Err: err}

@@ -23,7 +23,7 @@ var fileOrder = []string{
 	"wait.go",
 	"reconcile.go", "borrowresult.go", "completion.go",
 	"return.go", "borrow.go", "leaks.go", "maintenance.go", "stats.go", "statsjson.go", "readiness.go", "optionlist.go",
-	"conn.go", "hooks.go", "shutdown.go", "rotation.go", "connector.go", "register.go",
+	"conn.go", "member.go", "hooks.go", "shutdown.go", "rotation.go", "connector.go", "register.go",
 }
 
 func TestFilesCallOnlyEarlierFilesInFileOrder(t *testing.T) {

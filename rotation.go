@@ -56,6 +56,7 @@ func (p *pool) setConnectorLocked(inner driver.Connector, driverDialect *dialect
 		}
 	}
 	p.dials.inner = inner
+	p.dials.generation++
 	p.dials.dialect = driverDialect
 	p.dials.lastErr = nil
 	p.counters.recent.rotationErr = nil
@@ -73,6 +74,7 @@ func (c *Connector) Refresh() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := p.clock.Now()
+	p.dials.generation++
 	isRepeated, isGradual := p.retirement.RecordRefresh(
 		p.lastConnIDLocked(), p.dials.scheduler.StallTimeout(), p.waits.lastFailedAt, now)
 	if !isRepeated || !p.dials.scheduler.InLockoutBackoff() { // A Refresh for each error must not lock the account.

@@ -34,7 +34,8 @@ type mergedContext struct {
 }
 
 func (c mergedContext) Value(key any) any {
-	if value := c.values.Value(key); value != nil {
+	// A borrower with no mark has chosen the primary.
+	if value := c.values.Value(key); value != nil || key == (RouteKey{}) {
 		return value
 	}
 	return c.Context.Value(key)
@@ -109,7 +110,7 @@ type BackgroundKey struct{}
 func (c *lookupCounter) Value(key any) any {
 	value := c.Context.Value(key)
 	switch key.(type) {
-	case BackgroundKey, *int: // the pool's own key, and package context's
+	case BackgroundKey, RouteKey, *int: // the pool's own keys, and package context's
 	default:
 		if value == nil {
 			c.misses.Add(1)

@@ -215,7 +215,7 @@ func (h *Handle) ensureSession(ctx context.Context, site caller.CallSite) error 
 			return err
 		}
 	}
-	if err := h.checkMember(); err != nil {
+	if err := h.matchMember(ctx); err != nil {
 		return err
 	}
 	if err := h.matchKey(ctx); err != nil {

@@ -147,11 +147,13 @@ func (s *Session) recordFailure(class dialect.Class, isCancelled bool) {
 		return
 	case dialect.Suspect:
 		s.health = suspect
+		s.shared.signalFault()
 		return
 	case dialect.Unknown:
 		s.health = max(s.health, unverified)
 		return
 	case dialect.ReadOnly:
+		s.shared.signalFault()
 		s.borrow.result.RefusedWrite = s.borrow.result.RefusedWrite || !s.isReadOnlyTx && !s.isReadOnlySession
 	case dialect.TooManyStatements:
 		s.shared.queries.InvalidateAll()
@@ -208,12 +210,12 @@ func (s *Session) classify(err error) dialect.Class {
 	return s.dialect.Classify(err)
 }
 
-// ClassifyDial classifies an error from Open, and reports whether it counts toward an account lockout.
-func (s *Session) ClassifyDial(err error) (class dialect.Class, countsTowardLockout bool) {
-	if class := s.shared.runClassifiers(err); class != dialect.Unknown {
+// ClassifyDial classifies an error from a dial, and reports whether it counts toward an account lockout.
+func (s *Shared) ClassifyDial(d *dialect.Dialect, err error) (class dialect.Class, countsTowardLockout bool) {
+	if class := s.runClassifiers(err); class != dialect.Unknown {
 		return class, class == dialect.LoginRefused
 	}
-	class, locksAccounts := s.dialect.ClassifyDial(err)
+	class, locksAccounts := d.ClassifyDial(err)
 	return class, class == dialect.LoginRefused && locksAccounts
 }
 

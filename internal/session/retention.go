@@ -57,7 +57,9 @@ func (h *Handle) trackCaller(ctx context.Context, site caller.CallSite) {
 	case previous != unknownCaller && isNewCaller:
 		h.endBorrowForNewCaller(nil)
 	case h.session == nil:
-	case previous == dbCaller && h.isDueToReturn(), !h.canMemberServe(ctx):
+	case previous == dbCaller && h.shouldChooseMemberAgain(ctx):
+		h.endBorrowForNewCaller(nil)
+	case previous == dbCaller && h.isDueToReturn():
 		h.interrupt()
 	}
 }

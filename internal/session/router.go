@@ -1,6 +1,15 @@
 package session
 
-import "context"
+import (
+	"context"
+	"errors"
+)
+
+var errOtherMember = errors.New("pool: the call was not sent: its connection's host may not serve its context; " +
+	"under a wrapper, pass the context of a sql.Conn to each of its calls")
+
+// RouteKey is the context key of the mark by which a Router chooses. The mark must be comparable.
+type RouteKey struct{}
 
 // Router chooses among the pools of a cluster for a Handle.
 type Router interface {
@@ -21,8 +30,28 @@ func Open(h *Handle, router Router, origin Origin) error {
 	return h.open(origin)
 }
 
-func (h *Handle) canMemberServe(ctx context.Context) bool {
-	return h.router == nil || h.router.MayServe(ctx, h.shared)
+// shouldChooseMemberAgain is for a call on the sql.DB, through a handle that it has reused without
+// ResetSession. Another mark shows a new caller. Marked calls are reads, so they also move when their member
+// no longer qualifies, and now and then to follow the load. A borrow that has left state never moves.
+func (h *Handle) shouldChooseMemberAgain(ctx context.Context) bool {
+	borrow := &h.session.borrow
+	if h.router == nil || h.lastCaller != dbCaller || borrow.leftState {
+		return false
+	}
+	mark := ctx.Value(RouteKey{})
+	if mark != borrow.ctx.Value(RouteKey{}) {
+		return true
+	}
+	return mark != nil && (borrow.callCount+1 >= minCallsBeforeYield || !h.router.MayServe(ctx, h.shared))
+}
+
+// matchMember refuses the call with ctx if the member that the handle has borrowed from may not serve it.
+func (h *Handle) matchMember(ctx context.Context) error {
+	mayBeNewCaller := !h.isDirect && ctx != sameCaller && !h.session.Activity.inTx.Load()
+	if h.router != nil && mayBeNewCaller && !h.router.MayServe(ctx, h.shared) {
+		return h.refuse(errOtherMember)
+	}
+	return h.checkMember()
 }
 
 func (h *Handle) checkMember() error {
@@ -43,3 +72,27 @@ func (h *Handle) listOtherMembers() (others []*Shared) {
 	}
 	return others
 }
+
+// SetFaultChannel has a value sent to faults, if it has room, whenever a connection dies, times out or has
+// a write refused. It reports false, and does nothing, if a channel is already set.
+func (s *Shared) SetFaultChannel(faults chan<- struct{}) bool {
+	return s.faults.CompareAndSwap(nil, &faults)
+}
+
+func (s *Shared) signalFault() {
+	if faults := s.faults.Load(); faults != nil {
+		select {
+		case *faults <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// OpenedConnCount returns how many connections have been opened.
+func (s *Shared) OpenedConnCount() uint64 { return s.openedConnCount.Load() }
+
+// GetNumber returns the value of Shared.OpenedConnCount just after the session was opened.
+func (s *Session) GetNumber() uint64 { return s.number }
+
+// SetBorrowContext replaces the context with which a Router has borrowed s by the caller's own.
+func (s *Session) SetBorrowContext(ctx context.Context) { s.borrow.ctx = ctx }

@@ -66,7 +66,9 @@ type Shared struct {
 	LastBorrowSeq atomic.Int64
 
 	deadConnCount     atomic.Uint64
-	hasLostRawTx      atomic.Bool // see RecordLostRawTx
+	openedConnCount   atomic.Uint64
+	faults            atomic.Pointer[chan<- struct{}] // see SetFaultChannel
+	hasLostRawTx      atomic.Bool                     // see RecordLostRawTx
 	hasStmts          atomic.Bool
 	isRetentionLogged atomic.Bool
 	loginKeys         atomic.Pointer[[]any] // see refuseLoginInContext
@@ -82,7 +84,10 @@ func (s *Shared) DeadConnCount() uint64 { return s.deadConnCount.Load() }
 
 // MarkAllSuspect counts a dead connection. The others may have died of the same
 // cause, so each needs a round trip before it is trusted again.
-func (s *Shared) MarkAllSuspect() { s.deadConnCount.Add(1) }
+func (s *Shared) MarkAllSuspect() {
+	s.deadConnCount.Add(1)
+	s.signalFault()
+}
 
 // Session is one driver connection and what is known about it.
 type Session struct {
@@ -90,6 +95,7 @@ type Session struct {
 	conn    driver.Conn // nil unless it is open
 	dialect *dialect.Dialect
 	caps    capabilities
+	number  uint64 // see GetNumber
 
 	health            health
 	closeReason       CloseReason
@@ -169,6 +175,7 @@ func (s *Session) connect(ctx context.Context, connector driver.Connector) error
 		return errors.New("pool: the driver returned neither a connection nor an error")
 	}
 	s.conn = conn
+	s.number = s.shared.openedConnCount.Add(1)
 	if dialect.GetInnermostType(conn).Implements(reflect.TypeFor[handleEmbedder]()) {
 		return ErrNestedPool // A wrapper between the two pools has dropped the dial's context.
 	}
