@@ -10,6 +10,7 @@ import (
 )
 
 func init() {
+	inspect.SummarizeError = summarizeError
 	inspect.GetFaults = func(c driver.Connector) inspect.Faults { return c.(*Connector).pool.getFaults() }
 }
 

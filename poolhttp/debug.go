@@ -1,6 +1,7 @@
 package poolhttp
 
 import (
+	"context"
 	"crypto/sha256"
 	_ "embed"
 	"encoding/base64"
@@ -13,6 +14,8 @@ import (
 	"time"
 
 	"github.com/pool/pool"
+	"github.com/pool/pool/internal/membername"
+	"github.com/pool/pool/poolcluster"
 )
 
 var (
@@ -28,6 +31,8 @@ var (
 	holdersJS string
 	//go:embed assets/pool.js
 	poolJS string
+	//go:embed assets/cluster.js
+	clusterJS string
 	//go:embed assets/page.js
 	pageJS string
 )
@@ -44,10 +49,32 @@ var (
 // The page shows SQL without literals, stack traces, and errors with passwords
 // masked. It has no authentication: like net/http/pprof, serve it on a private port.
 func NewDebugHandler(connectors ...*pool.Connector) http.Handler {
-	h := new(debugHandler)
+	return newDebugHandler(namePools(connectors), nil)
+}
+
+// NewClusterDebugHandler is [NewDebugHandler] for clusters. Above the members' pools, the page shows each
+// member's role, lag and share of the borrows, and why a member serves no calls.
+func NewClusterDebugHandler(clusters ...*poolcluster.Connector) http.Handler {
+	var pools []namedPool
+	var monitors []clusterMonitor
+	for _, cluster := range nameClusters(clusters) {
+		monitors = append(monitors, clusterMonitor{cluster, len(pools)})
+		if cluster.connector == nil {
+			continue
+		}
+		names := membername.List(cluster.connector)
+		for i, member := range cluster.connector.Members() {
+			pools = appendPool(pools, names[i], member.Pool)
+		}
+	}
+	return newDebugHandler(pools, monitors)
+}
+
+func newDebugHandler(pools []namedPool, clusters []clusterMonitor) *debugHandler {
+	h := &debugHandler{clusters: clusters}
 	h.page, h.securityPolicy = buildPage()
-	for _, p := range assignNames(connectors) {
-		h.monitors = append(h.monitors, &monitor{namedPool: p})
+	for _, p := range pools {
+		h.pools = append(h.pools, &poolMonitor{namedPool: p})
 	}
 	return h
 }
@@ -55,13 +82,15 @@ func NewDebugHandler(connectors ...*pool.Connector) http.Handler {
 type debugHandler struct {
 	page           string
 	securityPolicy string
-	monitors       []*monitor
+	pools          []*poolMonitor
+	clusters       []clusterMonitor
 }
 
 // debugReport is the JSON response.
 type debugReport struct {
-	Time  time.Time
-	Pools []poolReport
+	Time     time.Time
+	Clusters []clusterReport `json:",omitzero"`
+	Pools    []poolReport
 }
 
 // buildPage inlines the style and the scripts, so that the page has a single URL and
@@ -70,7 +99,7 @@ func buildPage() (page, securityPolicy string) {
 	// A browser converts CRLF before it hashes, and git may check the assets out with CRLF.
 	toLF := strings.NewReplacer("\r\n", "\n").Replace
 	style := toLF(pageCSS)
-	script := toLF(formatJS + chartJS + holdersJS + poolJS + pageJS)
+	script := toLF(formatJS + chartJS + holdersJS + poolJS + clusterJS + pageJS)
 	page = strings.NewReplacer(
 		"<style></style>", "<style>"+style+"</style>",
 		`<script type="module"></script>`, `<script type="module">`+script+"</script>",
@@ -99,20 +128,27 @@ func (h *debugHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	report := debugReport{Pools: make([]poolReport, len(h.monitors))}
-	var builders sync.WaitGroup
-	for i, m := range h.monitors {
-		builders.Go(func() { report.Pools[i] = m.buildReport() })
-	}
-	builders.Wait()
-	report.Time = time.Now()
-	body, err := json.Marshal(report)
+	body, err := json.Marshal(h.buildReport(r.Context()))
 	if err != nil {
 		http.Error(w, "encoding the report: "+err.Error(), http.StatusInternalServerError)
 		return
 	}
 	setContentHeaders(w, "application/json")
 	_, _ = w.Write(append(body, '\n'))
+}
+
+func (h *debugHandler) buildReport(ctx context.Context) debugReport {
+	report := debugReport{Pools: make([]poolReport, len(h.pools))}
+	var builders sync.WaitGroup
+	for i, m := range h.pools {
+		builders.Go(func() { report.Pools[i] = m.buildReport() })
+	}
+	builders.Wait()
+	for _, m := range h.clusters {
+		report.Clusters = append(report.Clusters, m.buildReport(ctx, report.Pools))
+	}
+	report.Time = time.Now()
+	return report
 }
 
 // isJSONRequested reports whether the query has format=json, or Accept lists JSON before HTML.

@@ -61,7 +61,7 @@ func TestDebugHandlerAssignsUniqueNamesAndReportsUnusableConnectors(t *testing.T
 	}{
 		{"orders", "responding", statusHealthy},
 		{"orders (2)", "closed", statusUnhealthy},
-		{"pool 3", "NewDebugHandler is nil", statusUnhealthy},
+		{"pool 3", "The connector is nil", statusUnhealthy},
 		{"pool 4", "WithMaxSize(-1)", statusUnhealthy},
 		{"pool 5", "inner connector is nil", statusUnhealthy},
 	} {

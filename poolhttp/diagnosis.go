@@ -37,10 +37,10 @@ type diagnosis struct {
 }
 
 // newDiagnosis ignores the findings that are empty.
-func newDiagnosis(healthErr error, healthyReason string, findings ...string) diagnosis {
+func newDiagnosis(isUnhealthy bool, healthyReason string, findings ...string) diagnosis {
 	reason := strings.Join(slices.DeleteFunc(findings, func(finding string) bool { return finding == "" }), "\n")
 	switch {
-	case healthErr != nil:
+	case isUnhealthy:
 		return diagnosis{Status: statusUnhealthy, Reason: reason}
 	case reason != "":
 		return diagnosis{Status: statusDegraded, Reason: reason}
@@ -62,7 +62,7 @@ func (s symptoms) diagnose() diagnosis {
 	if s.faults.IsClosed {
 		return diagnosis{Status: statusUnhealthy, Reason: s.describeShutdown()}
 	}
-	result := newDiagnosis(s.healthErr, "The database is responding.",
+	result := newDiagnosis(s.healthErr != nil, "The database is responding.",
 		s.describeHealthFailure(),
 		s.describeFailingDials(),
 		cmp.Or(s.describeFullPool(), s.describeLongWaits()),

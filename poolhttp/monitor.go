@@ -19,8 +19,8 @@ const (
 	maxCheckWait = 100 * time.Millisecond
 )
 
-// monitor builds one pool's reports, and shares its health checks among all clients.
-type monitor struct {
+// poolMonitor builds one pool's reports, and shares its health checks among all clients.
+type poolMonitor struct {
 	namedPool
 
 	mu       sync.Mutex
@@ -46,10 +46,10 @@ type poolReport struct {
 	Options      []inspect.Option
 }
 
-func (m *monitor) buildReport() poolReport {
+func (m *poolMonitor) buildReport() poolReport {
 	report := poolReport{Name: m.name, HolderGroups: []*holderGroup{}, Options: []inspect.Option{}}
 	if m.connector == nil {
-		report.diagnosis = diagnosis{Status: statusUnhealthy, Reason: "The connector passed to NewDebugHandler is nil."}
+		report.diagnosis = diagnosis{Status: statusUnhealthy, Reason: "The connector is nil."}
 		return report
 	}
 	healthErr := m.getHealth() // It can block, so the figures are read after it.
@@ -63,7 +63,7 @@ func (m *monitor) buildReport() poolReport {
 }
 
 // getHealth returns the result of the most recent check that has finished.
-func (m *monitor) getHealth() error {
+func (m *poolMonitor) getHealth() error {
 	latest, previous := m.startCheckIfDue()
 	hasRecentResult := previous != nil && time.Since(previous.startedAt) <= maxResultAge
 	if !hasRecentResult {
@@ -80,7 +80,7 @@ func (m *monitor) getHealth() error {
 	return previous.err
 }
 
-func (m *monitor) startCheckIfDue() (latest, previous *healthCheck) {
+func (m *poolMonitor) startCheckIfDue() (latest, previous *healthCheck) {
 	stats := m.connector.Stats()
 	m.mu.Lock()
 	defer m.mu.Unlock()

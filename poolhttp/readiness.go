@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/pool/pool"
+	"github.com/pool/pool/poolcluster"
 )
 
 // NewReadinessHandler returns a handler that calls [pool.Connector.CheckHealth] on
@@ -20,14 +21,25 @@ import (
 //
 // Do not use it as a liveness probe: a restart does not fix a database outage.
 func NewReadinessHandler(connectors ...*pool.Connector) http.Handler {
-	pools := assignNames(connectors)
+	return newReadinessHandler(namePools(connectors), getPoolReason)
+}
+
+// NewClusterReadinessHandler is [NewReadinessHandler] for clusters. A cluster is ready if it has a primary
+// whose pool is healthy. Its replicas do not affect the result, because the primary serves their reads.
+func NewClusterReadinessHandler(clusters ...*poolcluster.Connector) http.Handler {
+	return newReadinessHandler(nameClusters(clusters), getClusterReason)
+}
+
+// newReadinessHandler shows the result of getReason in place of an error's text, because a driver's error
+// can name the host, the user and the database.
+func newReadinessHandler[C connector](targets []target[C], getReason func(C, error) string) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		failures := make([]string, len(pools))
+		failures := make([]string, len(targets))
 		var checks sync.WaitGroup
-		for i, p := range pools {
+		for i, t := range targets {
 			checks.Go(func() {
-				if err := p.checkHealth(r.Context()); err != nil {
-					failures[i] = fmt.Sprintf("%s: not ready: %s\n", p.name, getPublicReason(p, err))
+				if err := t.checkHealth(r.Context()); err != nil {
+					failures[i] = fmt.Sprintf("%s: not ready: %s\n", t.name, getReason(t.connector, err))
 				}
 			})
 		}
@@ -43,16 +55,26 @@ func NewReadinessHandler(connectors ...*pool.Connector) http.Handler {
 	})
 }
 
-// getPublicReason omits the text of err, because a driver's error can name the
-// host, the user and the database.
-func getPublicReason(p namedPool, err error) string {
+func getPoolReason(connector *pool.Connector, err error) string {
 	switch {
-	case p.connector == nil:
+	case connector == nil:
 		return "the connector is nil"
 	case errors.Is(err, pool.ErrClosed):
 		return "the pool is closed"
-	case p.connector.Stats().DialError != nil:
+	case connector.Stats().DialError != nil:
 		return "cannot connect to the database"
+	}
+	return "the health check failed"
+}
+
+func getClusterReason(cluster *poolcluster.Connector, err error) string {
+	switch {
+	case cluster == nil:
+		return "the connector is nil"
+	case errors.Is(err, poolcluster.ErrNoPrimary):
+		return "there is no primary"
+	case errors.Is(err, pool.ErrClosed):
+		return "the cluster is closed"
 	}
 	return "the health check failed"
 }

@@ -24,6 +24,10 @@ type instruments struct {
 	err      error
 }
 
+func newInstruments(provider metric.MeterProvider) *instruments {
+	return &instruments{meter: provider.Meter(scope, metric.WithSchemaURL(schemaURL))}
+}
+
 func (in *instruments) newSecondsHistogram(name, description string) metric.Float64Histogram {
 	// The SDK's default bounds are meant for milliseconds.
 	bounds := metric.WithExplicitBucketBoundaries(buckets.Seconds()...)

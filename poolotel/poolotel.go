@@ -19,6 +19,8 @@ import (
 
 const scope = "github.com/pool/pool/poolotel"
 
+var errNilProvider = errors.New("poolotel: the meter provider is nil")
+
 // WithMetrics reports the pool's metrics to provider until the pool is closed.
 // Each has name as its db.client.connection.pool.name, and also attrs, such as
 // db.system.name and server.address. Give each pool its own option and name.
@@ -51,13 +53,13 @@ type reporter struct {
 
 func (r *reporter) start(c *pool.Connector) error {
 	if r.provider == nil {
-		return errors.New("poolotel: the meter provider is nil")
+		return errNilProvider
 	}
 	wasStarted := r.isStarted.Swap(true)
 	if wasStarted {
 		return errors.New("poolotel: the option was given to another pool; call WithMetrics for each")
 	}
-	in := &instruments{meter: r.provider.Meter(scope, metric.WithSchemaURL(schemaURL))}
+	in := newInstruments(r.provider)
 	r.wait = in.newSecondsHistogram("db.client.connection.wait_time",
 		"The time it took to obtain an open connection from the pool.")
 	r.failedWait = in.newSecondsHistogram("sql.pool.failed_wait_time",

@@ -37,8 +37,10 @@ func (s sdk) collectPoints(t *testing.T, key attribute.Key, value string) map[st
 	require.NoError(t, s.reader.Collect(t.Context(), &collected))
 	values := map[string]float64{}
 	add := func(name string, attrs attribute.Set, n float64) {
-		if state, ok := attrs.Value(prefix + "state"); ok {
-			name += "/" + state.AsString()
+		for _, suffixKey := range []attribute.Key{prefix + "state", "sql.pool.cluster.role"} {
+			if suffix, ok := attrs.Value(suffixKey); ok {
+				name += "/" + suffix.AsString()
+			}
 		}
 		if actual, _ := attrs.Value(key); actual.AsString() == value {
 			values[strings.TrimPrefix(name, prefix)] = n

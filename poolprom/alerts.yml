@@ -74,3 +74,25 @@ groups:
         annotations:
           summary: The 95th percentile of the wait for a connection of pool {{ $labels.db_name }} on {{ $labels.instance }} is {{ $value | humanizeDuration }}.
           runbook_url: https://github.com/pool/pool/blob/main/docs/alerts.md#poolslowwaits
+
+      # The remaining rules need poolprom.NewClusterCollector. The delay allows for an automatic failover.
+      - alert: PoolClusterNoPrimary
+        expr: max without (member, role) (sql_pool_cluster_member_role{role="primary"}) == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: Cluster {{ $labels.db_cluster }} on {{ $labels.instance }} has no primary, so writes fail.
+          runbook_url: https://github.com/pool/pool/blob/main/docs/alerts.md#poolclusternoprimary
+
+      # The second condition leaves a cluster without a primary to the rule above.
+      - alert: PoolClusterReplicaUnavailable
+        expr: |
+          sql_pool_cluster_member_available == 0
+          and ignoring (member, role) sql_pool_cluster_member_role{role="primary"} == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Member {{ $labels.member }} of cluster {{ $labels.db_cluster }} on {{ $labels.instance }} serves no calls.
+          runbook_url: https://github.com/pool/pool/blob/main/docs/alerts.md#poolclusterreplicaunavailable

@@ -1,5 +1,5 @@
 # Run with: promtool test rules alerts_test.yml
-# In each test, db_name describes the pool's condition. A pool that no expected alert names must not fire.
+# In each test, db_name or db_cluster describes the condition. A series that no expected alert names must not fire.
 rule_files:
   - alerts.yml
 evaluation_interval: 1m
@@ -188,4 +188,53 @@ tests:
               runbook_url: https://github.com/pool/pool/blob/main/docs/alerts.md#poolslowwaits
       - alertname: PoolSlowWaits
         eval_time: 12m
+        exp_alerts: []
+
+  - name: PoolClusterNoPrimary fires until a promotion, unless that is prompt
+    interval: 1m
+    input_series:
+      - {series: 'sql_pool_cluster_member_role{instance="app", db_cluster="outage", member="a", role="primary"}', values: 1 0x14}
+      - {series: 'sql_pool_cluster_member_role{instance="app", db_cluster="outage", member="b", role="primary"}', values: 0x7 1x7}
+      - {series: 'sql_pool_cluster_member_role{instance="app", db_cluster="outage", member="b", role="replica"}', values: 1x7 0x7}
+      - {series: 'sql_pool_cluster_member_role{instance="app", db_cluster="failover", member="a", role="primary"}', values: 1 0x14}
+      - {series: 'sql_pool_cluster_member_role{instance="app", db_cluster="failover", member="b", role="primary"}', values: 0 0 1x13}
+    alert_rule_test:
+      - alertname: PoolClusterNoPrimary
+        eval_time: 1m
+        exp_alerts: []
+      - alertname: PoolClusterNoPrimary
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: app, db_cluster: outage}
+            exp_annotations:
+              summary: Cluster outage on app has no primary, so writes fail.
+              runbook_url: https://github.com/pool/pool/blob/main/docs/alerts.md#poolclusternoprimary
+      - alertname: PoolClusterNoPrimary
+        eval_time: 8m
+        exp_alerts: []
+
+  - name: PoolClusterReplicaUnavailable names a member that stays out while there is a primary
+    interval: 1m
+    input_series:
+      - {series: 'sql_pool_cluster_member_role{instance="app", db_cluster="lagging", member="a", role="primary"}', values: 1x15}
+      - {series: 'sql_pool_cluster_member_role{instance="app", db_cluster="lagging", member="b", role="primary"}', values: 0x15}
+      - {series: 'sql_pool_cluster_member_available{instance="app", db_cluster="lagging", member="a"}', values: 1x15}
+      - {series: 'sql_pool_cluster_member_available{instance="app", db_cluster="lagging", member="b"}', values: 1 0x8 1x5}
+      - {series: 'sql_pool_cluster_member_role{instance="app", db_cluster="restart", member="a", role="primary"}', values: 1x15}
+      - {series: 'sql_pool_cluster_member_available{instance="app", db_cluster="restart", member="b"}', values: 1 0x3 1x10}
+      - {series: 'sql_pool_cluster_member_role{instance="app", db_cluster="no-primary", member="a", role="primary"}', values: 1 0x14}
+      - {series: 'sql_pool_cluster_member_available{instance="app", db_cluster="no-primary", member="a"}', values: 1 0x14}
+    alert_rule_test:
+      - alertname: PoolClusterReplicaUnavailable
+        eval_time: 5m
+        exp_alerts: []
+      - alertname: PoolClusterReplicaUnavailable
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: app, db_cluster: lagging, member: b}
+            exp_annotations:
+              summary: Member b of cluster lagging on app serves no calls.
+              runbook_url: https://github.com/pool/pool/blob/main/docs/alerts.md#poolclusterreplicaunavailable
+      - alertname: PoolClusterReplicaUnavailable
+        eval_time: 10m
         exp_alerts: []

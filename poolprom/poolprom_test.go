@@ -19,7 +19,7 @@ import (
 	"github.com/pool/pool/poolprom"
 )
 
-// gatherSamples returns one pool's values by name, with "/reason" added where there is one.
+// gatherSamples returns the values of one pool or cluster by name. Each further label adds "/value" to that.
 func gatherSamples(t *testing.T, reg prometheus.Gatherer, dbName string) map[string]float64 {
 	t.Helper()
 	families, err := reg.Gather()
@@ -31,8 +31,8 @@ func gatherSamples(t *testing.T, reg prometheus.Gatherer, dbName string) map[str
 			if labels[0].GetValue() != dbName {
 				continue
 			}
-			if len(labels) > 1 {
-				name += "/" + labels[1].GetValue()
+			for _, label := range labels[1:] {
+				name += "/" + label.GetValue()
 			}
 			if h := m.GetHistogram(); h != nil {
 				values[name+"_count"] = float64(h.GetSampleCount())

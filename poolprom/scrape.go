@@ -20,20 +20,20 @@ func (out scrape) withLabel(name, value string) scrape {
 }
 
 func (out scrape) sendGauge(name string, value float64, help string) {
-	out.sendSample(prometheus.NewDesc(name, help, nil, out.labels), prometheus.GaugeValue, value)
+	out.ch <- newSample(prometheus.NewDesc(name, help, nil, out.labels), prometheus.GaugeValue, value)
 }
 
 func (out scrape) sendCounter(name string, value float64, help string) {
-	out.sendSample(prometheus.NewDesc(name, help, nil, out.labels), prometheus.CounterValue, value)
+	out.ch <- newSample(prometheus.NewDesc(name, help, nil, out.labels), prometheus.CounterValue, value)
 }
 
-// sendSample leaves an invalid label for the registry to report.
-func (out scrape) sendSample(desc *prometheus.Desc, valueType prometheus.ValueType, value float64) {
-	sample, err := prometheus.NewConstMetric(desc, valueType, value)
+// newSample leaves an invalid label for the registry to report.
+func newSample(desc *prometheus.Desc, kind prometheus.ValueType, value float64, labels ...string) prometheus.Metric {
+	sample, err := prometheus.NewConstMetric(desc, kind, value, labels...)
 	if err != nil {
-		sample = prometheus.NewInvalidMetric(desc, err)
+		return prometheus.NewInvalidMetric(desc, err)
 	}
-	out.ch <- sample
+	return sample
 }
 
 func encodeBool(isTrue bool) float64 {

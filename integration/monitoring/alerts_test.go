@@ -41,7 +41,7 @@ func TestAlertRulesReferToExportedMetricsAndRunbookEntries(t *testing.T) {
 	require.NoError(t, err)
 	runbook, err := os.ReadFile("../../docs/alerts.md")
 	require.NoError(t, err)
-	metrics := startExample(t, buildExample(t), nil).getPath(t, "/metrics")
+	metrics := startExample(t, buildExample(t), nil).getPath(t, "/metrics") + getClusterMetrics(t)
 
 	metricNames := regexp.MustCompile(`\b(?:go_sql|sql_pool)_\w+`).FindAllString(string(rules)+string(runbook), -1)
 	require.NotEmpty(t, metricNames)

@@ -24,6 +24,10 @@ type Option struct {
 	Value string
 }
 
+// SummarizeError is set by package pool. It returns an error's text without that of a hook's error or a
+// panic, which can quote query arguments.
+var SummarizeError func(error) string
+
 // GetFaults is set by package pool, and takes a *pool.Connector. It causes no dial and no round trip.
 var GetFaults func(driver.Connector) Faults
 
@@ -35,7 +39,7 @@ type Faults struct {
 	RotationFailures recent.Events
 	Closes           map[string]recent.Events `json:"-"` // by the name of the close reason
 
-	// The errors omit the text of a hook's error or a panic, which can quote query arguments.
+	// The errors are results of SummarizeError.
 	LastDialError     string `json:"-"` // even if a later dial succeeded
 	LastRotationError string `json:"-"` // empty if a later rotation succeeded
 

@@ -15,31 +15,39 @@ reportURL.searchParams.set("format", "json");
 document.getElementById("json-link").href = reportURL;
 
 let poolViews = new Map(); // by name
+let clusterViews = new Map();
 let lastUpdateTime = null;
 let worstStatus; // undefined if every pool is healthy
 let pollFailure = null; // a sentence, until a poll succeeds
 let isPaused = false;
 let hasMissedPoll = false;
 
-function renderReport(report) {
-  const time = Date.parse(report.Time);
-  poolViews = new Map(report.Pools.map(({ Name }) => [Name, poolViews.get(Name) ?? new PoolView()]));
-  const sections = [...poolViews.values()].map((view) => view.element);
+function renderReport({ Time, Pools: pools, Clusters: clusters = [] }) {
+  poolViews = new Map(pools.map(({ Name }) => [Name, poolViews.get(Name) ?? new PoolView()]));
+  clusterViews = new Map(clusters.map(({ Name }) => [Name, clusterViews.get(Name) ?? new ClusterView()]));
+  const sections = [...clusterViews.values(), ...poolViews.values()].map((view) => view.element);
   const isChanged = sections.length !== main.children.length || sections.some((section) => !section.isConnected);
   if (isChanged) main.replaceChildren(...sections);
-  report.Pools.forEach((pool, index) => {
-    sections[index].id = `pool-${index + 1}`;
-    poolViews.get(pool.Name).render(pool, time, hasMissedPoll);
+
+  lastUpdateTime = Date.parse(Time);
+  pools.forEach((pool, index) => {
+    const view = poolViews.get(pool.Name);
+    view.element.id = `pool-${index + 1}`;
+    view.render(pool, lastUpdateTime, hasMissedPoll);
   });
-  const linkedPools = report.Pools.length > 1 ? report.Pools : [];
+  for (const cluster of clusters) clusterViews.get(cluster.Name).render(cluster, poolViews);
+
+  // A cluster's view links to its members.
+  const linkedPools = pools.length > 1 && clusters.length === 0 ? pools : [];
   renderList(document.getElementById("pool-links"), linkedPools, () => cloneTemplate("pool-link"), (link, pool) => {
     link.href = `#${poolViews.get(pool.Name).element.id}`;
     link.dataset.status = pool.Status;
     setText(link, `${pool.Name}: ${pool.Status}`);
   });
-  document.getElementById("no-pools").hidden = report.Pools.length > 0;
-  worstStatus = ["unhealthy", "degraded"].find((status) => report.Pools.some((pool) => pool.Status === status));
-  lastUpdateTime = time;
+  document.getElementById("no-pools").hidden = sections.length > 0;
+  // An unhealthy replica only degrades its cluster.
+  const statuses = (clusters.length > 0 ? clusters : pools).map(({ Status }) => Status);
+  worstStatus = ["unhealthy", "degraded"].find((status) => statuses.includes(status));
 }
 
 // renderPollState shows whether the data is current, and if not, why.

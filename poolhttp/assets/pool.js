@@ -110,6 +110,12 @@ class PoolView {
     this.#renderTables(report, time);
   }
 
+  // countRecentBorrows returns the borrows since the baseline, or the total if there is only one sample.
+  countRecentBorrows() {
+    const baselineCount = this.#samples.length > 1 ? this.#getBaseline().stats.Borrows : 0;
+    return this.#samples.at(-1).stats.Borrows - baselineCount;
+  }
+
   #find(selector) {
     return this.element.querySelector(selector);
   }
