@@ -192,6 +192,36 @@ func TestEndedDialFailureIsHistoryAndHidesNoLeak(t *testing.T) {
 	})
 }
 
+func TestTransactionIsLeakOnlyAfterThresholdWithoutStatement(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, pool.WithLeakThreshold(5*time.Second))
+		handler := NewDebugHandler(f.Connector)
+		tx, err := f.DB.BeginTx(t.Context(), nil)
+		require.NoError(t, err)
+		for range 25 * time.Second / (40 * time.Millisecond) {
+			_, err := tx.Exec("insert into t values (1)")
+			require.NoError(t, err)
+			synctest.Sleep(40 * time.Millisecond)
+			require.Equal(t, statusHealthy, getDiagnosis(t, handler).Status)
+		}
+		synctest.Sleep(5 * time.Second)
+		assert.Regexp(t, `^Possible leak: 1 of .* for up to 5s\.$`, getDiagnosis(t, handler).Reason)
+		require.NoError(t, tx.Rollback())
+	})
+}
+
+func TestSlowStatementIsNoLeakWhenItEnds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, pool.WithLeakThreshold(5*time.Second))
+		f.Server.SetFault(fakedriver.Query, func(fakedriver.Call) error {
+			time.Sleep(time.Minute)
+			return nil
+		})
+		f.LeakRows(t, "select 1")
+		assert.Equal(t, statusHealthy, getDiagnosis(t, NewDebugHandler(f.Connector)).Status)
+	})
+}
+
 func TestFailingDialsAndLeakAreBothReported(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t)

@@ -63,14 +63,10 @@ func groupHolders(holders []pool.Holder, leakThreshold time.Duration) []*holderG
 			byStatement[statement] = group
 			groups = append(groups, group)
 		}
-		var idleFor time.Duration
-		if holder.RunningFor == 0 {
-			idleFor = holder.Age
-		}
 		group.Holders = append(group.Holders, holderReport{
-			ConnID: holder.ConnID, Age: holder.Age, RunningFor: holder.RunningFor, IdleFor: idleFor,
+			ConnID: holder.ConnID, Age: holder.Age, RunningFor: holder.RunningFor, IdleFor: holder.IdleFor,
 			InTx: holder.InTx, OpenRows: holder.OpenRows, Background: holder.Background,
-			PossibleLeak: idleFor >= leakThreshold,
+			PossibleLeak: holder.IdleFor >= leakThreshold,
 			StackIndex:   group.addStack(holder.Stack),
 		})
 	}

@@ -25,11 +25,11 @@ type ClusterFixture struct {
 // NewClusterFixture returns a cluster with one member for each name. It logs nothing, and is closed when the
 // test ends.
 func NewClusterFixture(t testing.TB, names ...string) ClusterFixture {
-	hosts := fakecluster.New(fakecluster.Postgres, len(names)).Hosts
+	hosts := fakecluster.New(len(names)).Hosts
 	var members []*pool.Connector
 	for i, name := range names {
 		opts := []pool.Option{
-			pool.WithDriverName(string(fakecluster.Postgres)), pool.WithLogger(slog.New(slog.DiscardHandler)),
+			pool.WithDriverName("postgres"), pool.WithLogger(slog.New(slog.DiscardHandler)),
 		}
 		if name != "" {
 			opts = append(opts, pool.WithName(name))
