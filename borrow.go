@@ -60,8 +60,8 @@ func (p *pool) Borrow(ctx context.Context) (*session.Session, error) {
 	return &c.session, nil
 }
 
-// getReadyConn retries until a connection passes its reset and hooks. The loop ends because only a
-// previously used connection causes a retry, and each retry removes one.
+// getReadyConn retries until a connection passes its reset and hooks. The loop ends because each retry
+// removes a previously used connection, or finds one idle.
 func (p *pool) getReadyConn(request *borrowRequest) (*pooledConn, error) {
 	for isRetry := false; ; isRetry = true {
 		c, err := p.getConn(request, isRetry)
@@ -147,7 +147,7 @@ func (p *pool) waitForConn(w *waiter) (*pooledConn, error) {
 	}
 	if !isDone(w.done) {
 		p.completeWaiterLocked(w, nil, err, now)
-		p.abandonOldestCheckLocked(now)
+		p.bypassOldestCheckLocked(now.Sub(w.startedAt), now)
 	} else {
 		p.endBorrowLocked(w.conn, now)
 		p.putConnLocked(w.conn, now)
@@ -189,7 +189,7 @@ func (p *pool) waitForCheckLocked(request *borrowRequest, check *checkTask) erro
 		return nil
 	}
 	if !isDone(check.done) {
-		p.stopWaitingForCheckLocked(check, p.clock.Now())
+		p.stopWaitingForCheckLocked(request, check)
 		return errRetryBorrow
 	}
 	// completeCheckLocked has ended the borrow, and the connection is being closed. After a silent retry, the
@@ -203,9 +203,9 @@ func (p *pool) waitForCheckLocked(request *borrowRequest, check *checkTask) erro
 }
 
 // stopWaitingForCheckLocked ends the borrow of a connection whose check is still running.
-func (p *pool) stopWaitingForCheckLocked(check *checkTask, now clock.Instant) {
-	isSlow := now >= check.slowAt()
-	if check.isExempt && (isSlow || p.health.IsNetworkSuspect()) {
+func (p *pool) stopWaitingForCheckLocked(request *borrowRequest, check *checkTask) {
+	now := p.clock.Now()
+	if check.isExempt && (now >= check.slowAt() || p.health.IsNetworkSuspect()) {
 		// Every later caller would wait for this connection. database/sql would lose it with the cancelled call.
 		check.cancel(nil)
 		p.abandonTaskLocked(check, now)
@@ -213,7 +213,7 @@ func (p *pool) stopWaitingForCheckLocked(check *checkTask, now clock.Instant) {
 	}
 	p.endBorrowLocked(check.conn, now)
 	p.setStateLocked(check.conn, stateChecking)
-	if isSlow {
+	if p.isSlowForCallerLocked(check, now.Sub(request.startedAt), now) {
 		p.health.MarkSlow(&check.entry)
 	}
 	p.reconcileLocked(now)
@@ -223,7 +223,10 @@ func (p *pool) stopWaitingForCheckLocked(check *checkTask, now clock.Instant) {
 // After an error, the borrower no longer holds c.
 func (p *pool) resetAndRunHooks(request *borrowRequest, c *pooledConn) error {
 	s, isReused := &c.session, c.returnSeq > 0
+	var err error
 	switch {
+	case !isReused && s.NeedsFirstReset():
+		err = p.runFirstReset(request.ctx, c)
 	case !isReused || !s.CanReset():
 	case c.borrowedAt.Sub(c.idleSince) > inlineResetWindow || p.isCheckDue(c, c.borrowedAt):
 		if err := p.resetSessionAsync(request, c); err != nil {
@@ -236,13 +239,16 @@ func (p *pool) resetAndRunHooks(request *borrowRequest, c *pooledConn) error {
 			return errRetryBorrow
 		}
 	}
-	err := s.BeginBorrow(request.ctx, request.key) // It runs the hooks, and marks s for closing if they fail.
+	if err == nil {
+		err = s.BeginBorrow(request.ctx, request.key) // It runs the hooks, and marks s for closing if they fail.
+	}
 	if err == nil {
 		return nil
 	}
 	if isReused && s.CloseReason() == session.Dead {
 		err = errRetryBorrow
-	} else if request.ctx.Err() == nil {
+	}
+	if !errors.Is(err, errRetryBorrow) && request.ctx.Err() == nil {
 		p.mu.Lock()
 		p.recordHookFailureLocked(err, p.clock.Now())
 		p.mu.Unlock()

@@ -13,6 +13,9 @@ import (
 // would make the cleanup slow, and the pool would suspect the network.
 const cleanupTimeLimit = health.SlowCheckThreshold / 4
 
+// minSlowCheckTime keeps a caller with a very short deadline from making an ordinary ping count as slow.
+const minSlowCheckTime = 50 * time.Millisecond
+
 // checkTask is a ping, session reset or cleanup. If it fails, its connection is closed. The connection
 // is in stateActive while a borrower waits for the check, and in stateChecking otherwise.
 type checkTask struct {
@@ -26,6 +29,13 @@ type checkTask struct {
 
 func (t *checkTask) slowAt() clock.Instant { return t.startedAt.Add(health.SlowCheckThreshold) }
 
+// isSlowForCallerLocked reports whether check is slow for a caller that has stopped waiting after waited.
+// With short deadlines, many callers would otherwise time out before slowAt.
+func (p *pool) isSlowForCallerLocked(check *checkTask, waited time.Duration, now clock.Instant) bool {
+	threshold := max(minSlowCheckTime, p.dials.scheduler.AvgDialDuration(), waited/2)
+	return now >= min(check.slowAt(), check.startedAt.Add(threshold))
+}
+
 // isCheckDue reports whether c has been unverified for longer than WithCheckAfter.
 func (p *pool) isCheckDue(c *pooledConn, now clock.Instant) bool {
 	return now > c.lastVerifiedAt.DeadlineAfter(p.cfg.checkAfter) && c.session.CanPing()
@@ -36,7 +46,7 @@ func (p *pool) isCheckDue(c *pooledConn, now clock.Instant) bool {
 // whose ResetSession pings, as pgx's does, so that it costs one round trip and not two.
 func (p *pool) needsPingLocked(c *pooledConn, now clock.Instant) bool {
 	resetPings := c.session.ResetChecks() && c.returnSeq > 0 && !p.health.IsNetworkSuspect()
-	isSuspect := c.session.IsSuspect() && c.session.CanPing()
+	isSuspect := (c.session.IsSuspect() || p.waits.isCheckRequested) && c.session.CanPing()
 	return isSuspect || p.isCheckDue(c, now) && !resetPings
 }
 
@@ -96,6 +106,7 @@ func (p *pool) startCheckLocked(ctx context.Context, check *checkTask, now clock
 	check.wasCurrent = !c.session.HasStaleHealthGeneration()
 	if ping := check.run; check.isPing {
 		p.counters.totals.Checks++
+		p.waits.isCheckRequested = false
 		check.run = func(ctx context.Context) error {
 			err := ping(ctx)
 			event := CheckEvent{ConnID: c.id, Duration: p.clock.Now().Sub(now), Err: err}
@@ -113,7 +124,6 @@ func (p *pool) recordRoundTripLocked(c *pooledConn, now clock.Instant) {
 	// If the last call got no response, the borrow's last response may be much older than now.
 	if c.session.IsResponding() {
 		p.counters.lastRoundTripAt = max(p.counters.lastRoundTripAt, now)
-		p.counters.checkQueryErr = nil
 	}
 	needsRecheck := p.health.RecordRoundTrip(now)
 	if needsRecheck {
@@ -134,17 +144,22 @@ func (p *pool) recheckIdleConnsLocked(now clock.Instant) {
 	}
 }
 
-// abandonOldestCheckLocked frees one slot for a dial after a waiter times out, as database/sql would
-// by closing the connection of the cancelled call. It abandons the oldest ping if that is slow, no
-// slot is free and no dial is running. It skips a stateful connection that a borrower waits for.
-func (p *pool) abandonOldestCheckLocked(now clock.Instant) {
+// bypassOldestCheckLocked runs after a caller has timed out, and lets a dial start if the oldest check is
+// slow. If no slot is free for that, it abandons a ping, as database/sql would close the connection of the
+// cancelled call. It skips a stateful connection that a borrower waits for.
+func (p *pool) bypassOldestCheckLocked(waited time.Duration, now clock.Instant) {
 	for check := range p.health.All() {
 		if check.isExempt && check.conn.state == stateActive {
 			continue
 		}
-		isSlowPing := check.isPing && now >= check.slowAt()
+		if !p.isSlowForCallerLocked(check, waited, now) {
+			return
+		}
+		if check.conn.state == stateChecking {
+			p.health.MarkSlow(&check.entry)
+		}
 		isDialBlocked := p.countFreeSlotsLocked() <= 0 && p.countByState[stateOpening] == 0
-		if isSlowPing && isDialBlocked && p.canAbandonLocked() {
+		if check.isPing && isDialBlocked && p.canAbandonLocked() {
 			check.cancel(nil)
 			p.abandonTaskLocked(check, now)
 		}

@@ -61,6 +61,7 @@ func (p *pool) completeDialLocked(d *dialTask, now clock.Instant) {
 func (p *pool) putNewConnLocked(c *pooledConn, now clock.Instant) {
 	p.counters.lastDialAt = now
 	c.idleSince, c.lastVerifiedAt = now, now
+	c.mayBeQueued = c.session.Dialect().MayQueueFirstCall
 	c.returnSeq = -int64(c.id)
 	if p.retirement.HasRecentRefusedWrite(now) {
 		p.returns.lastSeq++
@@ -80,7 +81,9 @@ func (p *pool) completeCheckLocked(check *checkTask, now clock.Instant) {
 		p.completeTimedOutCheckLocked(check, now)
 		return
 	}
-	if check.isPing && c.session.RunsCheckQuery() && !p.isClosed {
+	// Inside a raw transaction a ping replaces the check query, and only its success says anything about that.
+	hasCheckQueryResult := c.session.RunsCheckQuery() || p.cfg.session.CheckQuery != "" && !isFailed
+	if check.isPing && hasCheckQueryResult && !p.isClosed {
 		p.recordCheckQueryResultLocked(c, check.err, now)
 	}
 	if check.err != nil && !p.isClosed {

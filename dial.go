@@ -31,6 +31,8 @@ type dialState struct {
 	consecutiveFails int
 	failingSince     clock.Instant // start of the first of those dials
 
+	sessionLimitedUntil clock.Instant // a connection that is returned before this has limitedIdleTimeout
+
 	initialSize         int // WithInitialSize until that many are open, and then 0
 	pendingReplacements int // dials requested ahead of need: for expiring connections, failover or session keys
 }
@@ -154,6 +156,10 @@ func (p *pool) recordDialFailureLocked(d *dialTask, now clock.Instant) {
 			failure = dialplan.RefusedLoginWithLockout
 			dials.hasSeenLockout = true
 		}
+	}
+	if class == dialect.TooManySessions {
+		dials.sessionLimitedUntil = now.Add(surplusIdleTimeout)
+		p.maintenanceTimer.ScheduleNoLaterThan(now, now)
 	}
 	isFirstRefusal := class == dialect.LoginRefused && dials.lastErrClass != class
 	if dials.lastErr == nil || isFirstRefusal {

@@ -65,6 +65,8 @@ type waitError struct {
 	waited  time.Duration
 	cause   error // the context's error, if that ended the wait
 	dialErr error
+	// dialAge is the age of the oldest running dial, if slow dials and not the holders caused the wait.
+	dialAge time.Duration
 
 	maxSize, sizeLimit, active, idle, opening, waiting, abandoned int
 
@@ -73,13 +75,29 @@ type waitError struct {
 	isHookFailing   bool
 }
 
+// isCausedByDials reports whether the pool had room for the caller, but could not open a connection.
+func (e *waitError) isCausedByDials() bool {
+	hasRoom := e.active < e.sizeLimit && e.backgroundLimit == 0
+	return hasRoom && (e.dialErr != nil || e.dialAge > 0)
+}
+
+// formatSummary returns the start of the text, which names the cause.
+func (e *waitError) formatSummary() string {
+	const notReady = "no connection was ready"
+	switch {
+	case e.isCausedByDials() && e.dialErr != nil:
+		return fmt.Sprintf("pool: dials are failing: %s; %s", summarizeError(e.dialErr), notReady)
+	case e.isCausedByDials():
+		return fmt.Sprintf("pool: dials are not completing: one has run for %v; %s", roundDuration(e.dialAge), notReady)
+	case e.limit != "":
+		return ErrLimitReached.Error()
+	}
+	return "pool: " + notReady
+}
+
 func (e *waitError) Error() string {
 	var b strings.Builder
-	if e.limit != "" {
-		b.WriteString(ErrLimitReached.Error())
-	} else {
-		b.WriteString("pool: no connection was ready")
-	}
+	b.WriteString(e.formatSummary())
 	fmt.Fprintf(&b, " after waiting %v (", roundDuration(e.waited))
 	if e.sizeLimit < e.maxSize {
 		fmt.Fprintf(&b, "size limit %d, ", e.sizeLimit)
@@ -93,7 +111,7 @@ func (e *waitError) Error() string {
 	if e.limit != "" && len(e.holders.holders) > 0 {
 		fmt.Fprintf(&b, "; %v", e.holders)
 	}
-	if e.dialErr != nil {
+	if e.dialErr != nil && !e.isCausedByDials() {
 		fmt.Fprintf(&b, "; dials are failing: %s", summarizeError(e.dialErr))
 	}
 	if e.isHookFailing {
@@ -113,7 +131,9 @@ func (e *waitError) formatAdvice() string {
 	case e.backgroundLimit > 0:
 		return fmt.Sprintf("background callers may hold %d connections; "+
 			"return connections sooner, or increase WithBackgroundLimit", e.backgroundLimit)
-	case e.dialErr != nil && e.active < e.sizeLimit:
+	case e.isCausedByDials() && e.dialErr == nil:
+		return "check the network and the server's load"
+	case e.isCausedByDials():
 		return fmt.Sprintf("only %d of max size %d connections are active because dials are failing; "+
 			"fix the dial error or increase %s", e.active, e.maxSize, e.limit)
 	case e.sizeLimit < e.maxSize:

@@ -12,6 +12,14 @@ import (
 const (
 	defaultMaxLifetime = 30 * time.Minute // without it, connections never follow a DNS or load balancer change
 	defaultIdleTimeout = 10 * time.Minute // without it, the pool never shrinks after a spike
+
+	// The default idle timeout is shorter beyond the most recently returned connections, and shorter still
+	// after a login was refused for a session limit. Otherwise a burst would keep other processes from the server.
+	surplusIdleCount, surplusIdleTimeout = 10, time.Minute
+	limitedIdleCount, limitedIdleTimeout = 2, 3 * time.Second
+
+	// lifetimeExtension is how much longer a connection lives each time that no dial could replace it.
+	lifetimeExtension = time.Minute
 )
 
 // resolveTimeout returns the max lifetime or idle timeout for c. The default applies only to a known
@@ -42,11 +50,23 @@ func (p *pool) shortenLifetimeLocked(c *pooledConn, now clock.Instant) {
 	}
 }
 
-func (p *pool) idleDeadlineLocked(c *pooledConn) clock.Instant {
-	if p.exempt.contains(c) && !p.cfg.idleTimeout.isSet {
-		return clock.MaxInstant
+// getIdleRankLocked returns 1 for the most recently returned idle connection, 2 for the next, and so on.
+func (p *pool) getIdleRankLocked(c *pooledConn) int {
+	return len(p.idle) - p.searchIdleLocked(c.returnSeq)
+}
+
+// idleDeadlineLocked returns when the idle timeout closes c, if c has the given rank.
+func (p *pool) idleDeadlineLocked(c *pooledConn, rank int) clock.Instant {
+	timeout := defaultIdleTimeout
+	switch {
+	case p.exempt.contains(c):
+		timeout = 0
+	case rank > limitedIdleCount && c.idleSince < p.dials.sessionLimitedUntil:
+		timeout = limitedIdleTimeout
+	case rank > surplusIdleCount:
+		timeout = surplusIdleTimeout
 	}
-	return c.idleSince.DeadlineAfter(c.resolveTimeout(p.cfg.idleTimeout, defaultIdleTimeout))
+	return c.idleSince.DeadlineAfter(c.resolveTimeout(p.cfg.idleTimeout, timeout))
 }
 
 func (p *pool) nextKeepaliveAt(c *pooledConn) clock.Instant {
@@ -60,8 +80,12 @@ func (p *pool) nextKeepaliveAt(c *pooledConn) clock.Instant {
 func (p *pool) nextMaintenanceAtLocked(c *pooledConn, now clock.Instant) clock.Instant {
 	lifetime := p.getLifetimeLocked(c)
 	next := min(lifetime.ReplaceAt, lifetime.RetireAt, p.nextKeepaliveAt(c), c.session.NextMaintenanceAt())
+	deadline := p.idleDeadlineLocked(c, p.countOpenLocked()) // Later returns may give c the last rank.
+	if deadline <= now {
+		deadline = p.idleDeadlineLocked(c, p.getIdleRankLocked(c))
+	}
 	// A past idle deadline is ignored while the target size needs c, or the timer would fire continuously.
-	if deadline := p.idleDeadlineLocked(c); deadline > now || p.countOpenLocked() > p.targetSizeLocked() {
+	if deadline > now || p.countOpenLocked() > p.targetSizeLocked() {
 		next = min(next, deadline)
 	}
 	return next
@@ -81,6 +105,8 @@ func (p *pool) decideCloseLocked(c *pooledConn, now clock.Instant) (reason Close
 		otherOpenCount--
 	}
 	switch {
+	case c.session.CloseReason() == session.Dead && c.session.WasCancelled(): // The server is not at fault.
+		return ClosedDiscarded, true
 	case c.session.CloseReason() != session.Reusable:
 		return closeReasonBySession[c.session.CloseReason()], true
 	case p.isClosed:
@@ -91,19 +117,31 @@ func (p *pool) decideCloseLocked(c *pooledConn, now clock.Instant) (reason Close
 	return p.updateExpiryLocked(c, now)
 }
 
+// areDialsFailingLocked is false in a full pool, where no dial could show that an error is out of date.
+func (p *pool) areDialsFailingLocked(now clock.Instant) bool {
+	return p.countOpenLocked() < p.maxSize && (p.dials.lastErr != nil || p.dials.scheduler.HasStalledDial(now))
+}
+
 // updateExpiryLocked reports whether c, although it has not failed, must not be borrowed again. It
-// postpones the end of c's lifetime while many connections are being replaced.
+// postpones the end of c's lifetime while dials fail, or while many connections are being replaced.
 func (p *pool) updateExpiryLocked(c *pooledConn, now clock.Instant) (reason CloseReason, isExpired bool) {
+	isEvictable := c.state == stateIdle && p.countOpenLocked() > p.targetSizeLocked()
 	switch {
 	case p.isRetiredLocked(c):
 		return p.retireReason, true
 	case c.inRawTx && !p.hasReliableStateLocked(c): // It would capture other callers' writes.
 		return ClosedDiscarded, true
-	case c.state == stateIdle && now >= p.idleDeadlineLocked(c) && p.countOpenLocked() > p.targetSizeLocked():
+	case isEvictable && now >= p.idleDeadlineLocked(c, p.getIdleRankLocked(c)):
 		return ClosedIdle, true
 	case !c.session.CanPing() && c.session.IsSuspect() && !p.exempt.contains(c):
 		return ClosedSuspect, true
 	case now < p.getLifetimeLocked(c).RetireAt:
+		return 0, false
+	case !p.cfg.maxLifetime.isSet && !p.isInGradualRefreshLocked(c) && p.areDialsFailingLocked(now):
+		// The new lifetime requests another replacement, whose dial shows whether the fault has ended.
+		c.lifetime = p.retirement.NewLifetime(lifetimeExtension, p.dials.scheduler.AvgDialDuration(), now)
+		c.hasReplacement = false
+		p.maintenanceTimer.ScheduleNoLaterThan(c.lifetime.ReplaceAt, now)
 		return 0, false
 	}
 	// Callers would wait for dials if more than half of the pool were being replaced at once.

@@ -11,6 +11,7 @@ import (
 // has passed without one.
 var (
 	limitIncident      = newIncidentKind("timeouts at the connection limit have ended", "timeouts")
+	dialWaitIncident   = newIncidentKind("timeouts while waiting for dials have ended", "timeouts")
 	abandonIncident    = newIncidentKind("timeouts of dials, checks and closes have ended", "abandoned_calls")
 	hookIncident       = newIncidentKind("hook failures have ended", "failures")
 	checkQueryIncident = newIncidentKind("check query failures have ended", "failures")
@@ -65,10 +66,21 @@ func (p *pool) logFaultyCloseLocked(c *pooledConn, reason CloseReason, now clock
 	}
 }
 
+// recordWaitErrorLocked counts a waiter's timeout, and logs the first of an incident.
+func (p *pool) recordWaitErrorLocked(err *waitError, now clock.Instant) {
+	kind, message := limitIncident, "pool: callers are timing out at a full pool"
+	if err.isCausedByDials() {
+		kind, message = dialWaitIncident, "pool: callers are timing out while they wait for dials"
+	}
+	isFirst := p.log.RecordEvent(kind, now)
+	if isFirst {
+		p.mu.runAfterUnlock(func() { p.log.Log(slog.LevelWarn, message, slog.String("error", err.Error())) })
+	}
+}
+
 // recordCheckQueryResultLocked keeps the result of WithCheckQuery on c for CheckHealth.
 func (p *pool) recordCheckQueryResultLocked(c *pooledConn, err error, now clock.Instant) {
-	p.counters.checkQueryErr = err
-	p.counters.checkQueryConnID = c.id
+	p.counters.lastCheck = checkResult{err: err, connID: c.id, expiresAt: now.Add(healthyWindow)}
 	if err != nil {
 		const message = "pool: the check query failed, and each failure closes a connection"
 		p.recordErrorLocked(checkQueryIncident, now, message, err)

@@ -20,7 +20,7 @@ var fileOrder = []string{
 	"pool.go", "sizing.go", "stateful.go", "expiry.go", "idle.go", "invariants.go",
 	"faults.go", "incidents.go", "task.go",
 	"close.go", "check.go", "dial.go",
-	"wait.go",
+	"wait.go", "firstcall.go",
 	"reconcile.go", "borrowresult.go", "completion.go",
 	"return.go", "borrow.go", "leaks.go", "maintenance.go", "stats.go", "statsjson.go", "readiness.go", "optionlist.go",
 	"conn.go", "member.go", "hooks.go", "shutdown.go", "rotation.go", "connector.go", "register.go",

@@ -11,12 +11,14 @@ import (
 // leakRecheckInterval is the minimum time between inspections of a holder that is in a driver call.
 const leakRecheckInterval = time.Second
 
-// reportLeakLocked logs the active connection c if it has exceeded WithLeakThreshold: once while it is in
-// a driver call, and once as a leak when it is not. It returns when to call it again.
+// reportLeakLocked logs the active connection c if it has exceeded WithLeakThreshold: once while it is in a
+// driver call, and once as a leak when it has made no call for that long. It returns when to call it again.
 func (p *pool) reportLeakLocked(c *pooledConn, now clock.Instant) clock.Instant {
-	if deadline := c.borrowedAt.DeadlineAfter(p.cfg.leakThreshold); now < deadline {
+	threshold := p.cfg.leakThreshold
+	if deadline := c.borrowedAt.DeadlineAfter(threshold); now < deadline {
 		return deadline
 	}
+	leakAt := c.session.Activity.LastRoundTripAt().DeadlineAfter(threshold)
 	switch {
 	case c.isLeakReported:
 	case c.session.Activity.IsInCall():
@@ -24,7 +26,9 @@ func (p *pool) reportLeakLocked(c *pooledConn, now clock.Instant) clock.Instant 
 			c.isSlowCallReported = true
 			p.logHolderLocked("pool: a connection held beyond the leak threshold is still running a statement", c, now)
 		}
-		return now.DeadlineAfter(max(p.cfg.leakThreshold, leakRecheckInterval))
+		return now.DeadlineAfter(max(threshold, leakRecheckInterval))
+	case now < leakAt:
+		return leakAt
 	default:
 		c.isLeakReported = true
 		p.logHolderLocked("pool: possible connection leak", c, now)

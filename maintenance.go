@@ -12,7 +12,7 @@ import (
 // reports leaks. It is maintenanceTimer's function, and sets that timer only if more work will be due.
 func (p *pool) runMaintenanceLocked(now clock.Instant) {
 	p.requestReplacementsLocked(now)
-	next := clock.MaxInstant
+	next := p.unblockFirstCallsLocked(now)
 	for _, c := range p.active {
 		nextReportAt := p.reportLeakLocked(c, now)
 		next = min(next, p.getLifetimeLocked(c).ReplaceAt, nextReportAt)
@@ -57,7 +57,8 @@ func (p *pool) requestReplacementsLocked(now clock.Instant) {
 		c.lifetime.ReplaceAt = clock.MaxInstant
 		c.hasReplacement = isInUse || remainingCount <= p.targetSizeLocked()
 		if c.hasReplacement {
-			p.dials.pendingReplacements++
+			// While no dial is allowed, extended lifetimes repeat their requests.
+			p.dials.pendingReplacements = min(p.dials.pendingReplacements+1, p.countOpenLocked())
 		} else {
 			remainingCount--
 		}

@@ -2,6 +2,7 @@ package pool
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
 	"slices"
 	"sync"
@@ -44,6 +45,8 @@ type pooledConn struct {
 	state   connState
 	check   *checkTask // the running check, or nil
 	close   *closeTask // nil until the pool closes it
+	// cancelReset is set while the first ResetSession runs on the borrower's goroutine.
+	cancelReset context.CancelFunc
 
 	// Copies of the session's values, which can be read while a check owns the session.
 	key      string // session key that the borrow hooks last ran for, if hasKey
@@ -58,6 +61,7 @@ type pooledConn struct {
 	isLeakReported     bool            // the current borrow was logged as a possible leak
 	isSlowCallReported bool            // the current borrow was logged as exceeding the leak threshold in a driver call
 	hasReplacement     bool            // a replacement dial has been requested
+	mayBeQueued        bool            // a pooler may be queuing its first call; see firstcall.go
 
 	lifetime              retire.Lifetime
 	borrowedAt, idleSince clock.Instant

@@ -18,12 +18,23 @@ const (
 	// healthPollInterval is how often a waiting CheckHealth looks for a response on a held connection.
 	// Notifying it instead would cost every driver call a lock.
 	healthPollInterval = 50 * time.Millisecond
+	// checkQueryWait is how long CheckHealth waits for a connection to run the check query on, while the
+	// holders get responses. Without it, a pool whose connections are all held for long would be unhealthy.
+	checkQueryWait = 500 * time.Millisecond
 )
 
 // healthCall is one call of CheckHealth. It records the counts at its start, to recognize later failures.
 type healthCall struct {
-	lastConnID       uint64
-	dialFailureCount int64
+	lastConnID         uint64
+	dialFailureCount   int64
+	checkQueryDeadline clock.Instant // from then on, any recent response replaces the check query
+}
+
+// checkResult is the result of WithCheckQuery on one connection.
+type checkResult struct {
+	err       error
+	connID    uint64
+	expiresAt clock.Instant // until then it decides CheckHealth
 }
 
 // WaitReady returns nil once the initial and minimum connections, and at least one, are open. Otherwise
@@ -63,7 +74,8 @@ func (c *Connector) WaitReady(ctx context.Context) error {
 
 // CheckHealth is for readiness probes. It returns nil if the server has responded on any connection in
 // the last five seconds. Otherwise it checks an idle connection or dials, and concurrent calls share
-// that round trip. It never borrows, so it does not queue behind other callers.
+// that round trip. It never borrows, so it does not queue behind other callers. With [WithCheckQuery],
+// that query must have passed in the last five seconds, unless no connection is available to run it.
 //
 // The error says why the pool is unhealthy: an invalid option, [ErrClosed], failing dials, an
 // unresponsive server, a failing [WithCheckQuery], or that the pool is at its max size with every
@@ -86,7 +98,11 @@ func (c *Connector) CheckHealth(ctx context.Context) error {
 	p.waits.healthCallCount++
 	defer func() { p.waits.healthCallCount-- }()
 
-	call := healthCall{lastConnID: p.lastConnIDLocked(), dialFailureCount: p.counters.totals.DialFailures}
+	call := healthCall{
+		lastConnID:         p.lastConnIDLocked(),
+		dialFailureCount:   p.counters.totals.DialFailures,
+		checkQueryDeadline: min(deadline, p.clock.Now().Add(checkQueryWait)),
+	}
 	for {
 		now := p.clock.Now()
 		if isFinal, err := p.getHealthResultLocked(call, now); isFinal {
@@ -116,17 +132,17 @@ func (p *pool) getHealthResultLocked(call healthCall, now clock.Instant) (isFina
 	isDialRefused := p.dials.scheduler.InLockoutBackoff() && now < p.dials.scheduler.RetryAt(true)
 	hasNewDialFailure := p.counters.totals.DialFailures > call.dialFailureCount
 	hasDialFailed := p.dials.lastErr != nil && (hasNewDialFailure || isDialRefused)
-	hasNewConnFailed := p.counters.checkQueryErr != nil && p.counters.checkQueryConnID > call.lastConnID
+	hasNewConnFailed := p.counters.lastCheck.err != nil && p.counters.lastCheck.connID > call.lastConnID
 	switch {
 	case p.isClosed:
 		return true, p.closedErr
-	case p.hasRecentResponseLocked(now):
+	case p.hasRecentResponseLocked(call, now):
 		return true, nil
 	case p.hasUncheckableConnLocked() && !p.canVerifyByDialLocked(), p.isFullWithRetainedConnLocked():
 		// Nothing can be verified, and an error would keep away the traffic that could verify it.
 		return true, nil
 	case hasNewConnFailed:
-		return true, newCheckQueryError(p.counters.checkQueryErr)
+		return true, newCheckQueryError(p.counters.lastCheck.err)
 	case hasDialFailed && p.countResponsiveChecksLocked() == 0 && !p.canVerifyByCheckLocked():
 		return true, newDialHealthError(p.dials.lastErr)
 	}
@@ -134,10 +150,17 @@ func (p *pool) getHealthResultLocked(call healthCall, now clock.Instant) (isFina
 	return err != nil, err
 }
 
-// hasRecentResponseLocked does not count a dial under WithCheckQuery, which is for servers that accept
-// logins and pings but fail queries.
-func (p *pool) hasRecentResponseLocked(now clock.Instant) bool {
-	return now < p.getLastRoundTripAtLocked(p.cfg.session.CheckQuery == "").Add(healthyWindow)
+// hasRecentResponseLocked prefers the result of WithCheckQuery, which is for servers that respond to logins,
+// pings or other statements while they are unhealthy.
+func (p *pool) hasRecentResponseLocked(call healthCall, now clock.Instant) bool {
+	hasCheckQuery := p.cfg.session.CheckQuery != ""
+	switch {
+	case now < p.counters.lastCheck.expiresAt:
+		return p.counters.lastCheck.err == nil
+	case hasCheckQuery && now < call.checkQueryDeadline:
+		return false
+	}
+	return now < p.getLastRoundTripAtLocked(!hasCheckQuery).Add(healthyWindow)
 }
 
 // canVerifyByCheckLocked is false after a check has hung, because a dial is then more likely to succeed.
@@ -199,7 +222,8 @@ func (p *pool) isFullWithRetainedConnLocked() bool {
 func (p *pool) startHealthTaskLocked(now clock.Instant) {
 	for check := range p.health.All() {
 		if check.isPing && now >= check.startedAt.Add(healthyWindow) {
-			p.abandonOldestCheckLocked(now) // An unready instance has no callers whose timeouts would do this.
+			// An unready instance has no callers whose timeouts would do this.
+			p.bypassOldestCheckLocked(healthyWindow, now)
 			break
 		}
 		if check.isPing && now < check.slowAt() {
@@ -217,6 +241,7 @@ func (p *pool) startHealthTaskLocked(now clock.Instant) {
 			p.closeConnLocked(c, ClosedSuspect, now)
 		}
 	}
+	p.waits.isCheckRequested = p.cfg.session.CheckQuery != "" // Under load, no connection may ever be idle.
 	if p.countDialSlotsLocked() > 0 {
 		p.dials.pendingReplacements = max(p.dials.pendingReplacements, 1)
 		p.reconcileLocked(now)
@@ -238,10 +263,12 @@ func (p *pool) waitForTaskEndLocked(ctx context.Context) {
 	}
 }
 
-// findAllHeldErrorLocked returns an error if every slot has been held for healthyWindow. The caller
-// knows that there was no response in that time.
+// findAllHeldErrorLocked returns an error if every slot has been held for healthyWindow with no response.
 func (p *pool) findAllHeldErrorLocked(now clock.Instant) error {
 	if len(p.active) < p.maxSize || p.isFullWithRetainedConnLocked() {
+		return nil
+	}
+	if now < p.getLastRoundTripAtLocked(false).Add(healthyWindow) {
 		return nil
 	}
 	runningCount := 0
@@ -264,14 +291,12 @@ func (p *pool) findAllHeldErrorLocked(now clock.Instant) error {
 
 // newHealthTimeoutErrorLocked is for a CheckHealth whose context ended, with the error cause, before a result.
 func (p *pool) newHealthTimeoutErrorLocked(cause error, now clock.Instant) error {
-	scheduler := &p.dials.scheduler
-	isDialStalled := scheduler.Len() > 0 && now >= scheduler.OldestStart().Add(scheduler.StallTimeout())
 	switch {
 	case p.dials.lastErr != nil:
 		return fmt.Errorf("%w: %w", newDialHealthError(p.dials.lastErr), cause)
-	case p.counters.checkQueryErr != nil:
-		return fmt.Errorf("%w: %w", newCheckQueryError(p.counters.checkQueryErr), cause)
-	case p.health.IsNetworkSuspect() && len(p.idle) == 0, isDialStalled:
+	case p.counters.lastCheck.err != nil && now < p.counters.lastCheck.expiresAt:
+		return fmt.Errorf("%w: %w", newCheckQueryError(p.counters.lastCheck.err), cause)
+	case p.health.IsNetworkSuspect() && len(p.idle) == 0, p.dials.scheduler.HasStalledDial(now):
 		return fmt.Errorf("pool: the server is unresponsive: a check or a dial has had no response: %w", cause)
 	case len(p.active) >= p.maxSize:
 		return fmt.Errorf("pool: all %d connections are held, and none had a response in time: %w",

@@ -91,6 +91,9 @@ func (p *pool) activateConnLocked(c *pooledConn, request *borrowRequest, now clo
 	p.recordConcurrencyLocked(now)
 	p.returns.lastProgressAt = now
 	p.maintenanceTimer.ScheduleNoLaterThan(now.DeadlineAfter(p.cfg.leakThreshold), now)
+	if c.mayBeQueued {
+		p.maintenanceTimer.ScheduleNoLaterThan(now.Add(firstCallPollInterval), now)
+	}
 	return needsDial
 }
 

@@ -50,6 +50,7 @@ func (p *pool) finishReturn(borrowCtx context.Context, c *pooledConn, needsClean
 	p.returns.last = c
 	p.returns.lastAt = now
 	c.returnSeq = p.returns.lastSeq
+	c.mayBeQueued = false
 	c.idleSince, c.lastVerifiedAt = now, now
 	if c.session.CloseReason() != session.Dead {
 		p.returns.lastProgressAt = now

@@ -79,9 +79,8 @@ type counters struct {
 	stmtOverflows    int64           // statements evicted from a full cache
 	isOverflowLogged bool
 
-	loggedDeadConnCount uint64 // Shared.DeadConnCount at the last close of a dead connection
-	checkQueryErr       error  // of the last check query, until the next round trip
-	checkQueryConnID    uint64 // the connection that ran it
+	loggedDeadConnCount uint64      // Shared.DeadConnCount at the last close of a dead connection
+	lastCheck           checkResult // only with WithCheckQuery
 }
 
 // Stats returns one consistent snapshot. It never waits for a connection.

@@ -2,7 +2,7 @@ package pool
 
 import (
 	"context"
-	"log/slog"
+	"errors"
 	"time"
 
 	"github.com/pool/pool/internal/clock"
@@ -49,6 +49,7 @@ type waitState struct {
 	reservedSlotCount int            // waiters with hasReservedSlot
 	readyWaiters      []chan<- error // blocked WaitReady calls
 	healthCallCount   int            // CheckHealth calls in progress
+	isCheckRequested  bool           // one of them needs the check query to run on the next available connection
 	taskEnded         chan struct{}  // if not nil, closed when the next task ends, to wake those calls
 	latestDeadline    clock.Instant  // among the callers since the last time that none waited
 	lastFailedAt      clock.Instant  // when a waiter last got an error
@@ -282,7 +283,7 @@ func (p *pool) failWaitersForDialLocked(d *dialTask, now clock.Instant) {
 }
 
 func (p *pool) newWaitErrorLocked(cause error, waited time.Duration) *waitError {
-	return &waitError{
+	err := &waitError{
 		waited:        waited,
 		cause:         cause,
 		dialErr:       p.dials.lastErr,
@@ -295,15 +296,28 @@ func (p *pool) newWaitErrorLocked(cause error, waited time.Duration) *waitError 
 		waiting:       p.waiters.Len(),
 		abandoned:     p.countByState[stateAbandoned],
 	}
+	// Slow dials are the cause if they keep at least half of the slots from being active.
+	if scheduler := &p.dials.scheduler; scheduler.Len() > 0 && len(p.active) <= p.sizeLimit/2 {
+		age := p.clock.Now().Sub(scheduler.OldestStart())
+		spansWait := errors.Is(cause, context.DeadlineExceeded) && age >= waited
+		if spansWait || age >= scheduler.StallTimeout() {
+			err.dialAge = age
+		}
+	}
+	return err
 }
 
 // newNotReadyErrorLocked is for a caller whose context ended with the error cause while the pool was
 // not full. It returns cause itself, as database/sql would, unless dials or hooks are failing.
 func (p *pool) newNotReadyErrorLocked(cause error, waited time.Duration) error {
-	if p.dials.lastErr == nil && !p.dials.scheduler.IsHookFailing() {
-		return cause
+	err := p.newWaitErrorLocked(cause, waited)
+	if err.dialErr != nil || err.isHookFailing {
+		return err
 	}
-	return p.newWaitErrorLocked(cause, waited)
+	if err.dialAge >= p.dials.scheduler.StallTimeout() { // Nothing else is logged until the connect timeout.
+		p.recordWaitErrorLocked(err, p.clock.Now())
+	}
+	return cause
 }
 
 // newLimitErrorLocked returns an ErrLimitReached for w. limit names the setting that ended the wait.
@@ -319,11 +333,6 @@ func (p *pool) newLimitErrorLocked(w *waiter, cause error, limit string, now clo
 	if w.isBackground && p.countFreeBackgroundSlotsLocked() <= 0 {
 		err.backgroundLimit = p.backgroundLimitLocked()
 	}
-	isFirst := p.log.RecordEvent(limitIncident, now)
-	if isFirst {
-		p.mu.runAfterUnlock(func() {
-			p.log.Log(slog.LevelWarn, "pool: callers are timing out at a full pool", slog.String("error", err.Error()))
-		})
-	}
+	p.recordWaitErrorLocked(err, now)
 	return err
 }

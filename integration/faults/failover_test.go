@@ -27,7 +27,7 @@ func TestPostgresFailoverMovesWritesToPromotedStandby(t *testing.T) {
 		login := primary.NewLogin(t)
 		d.openBaseline(t, primary.DSNFor(login), 1).mustExec(t, createWrites)
 		standby := servers.StartForTest(t, primary.StartStandby)
-		db := d.openPool(t, formatMultiHostDSN(login, primary, standby), oldConnections)
+		db := d.openPool(t, formatMultiHostDSN(login, primary.Server, standby.Server), oldConnections)
 		db.warmConns(t, oldConnections)
 
 		require.NoError(t, standby.Promote())
@@ -38,7 +38,7 @@ func TestPostgresFailoverMovesWritesToPromotedStandby(t *testing.T) {
 }
 
 // formatMultiHostDSN is in keyword form, because lib/pq misreads several ports in a URL.
-func formatMultiHostDSN(login servers.Login, first, second *servers.Postgres) string {
+func formatMultiHostDSN(login servers.Login, first, second *servers.Server) string {
 	a, b := netip.MustParseAddrPort(first.Addr()), netip.MustParseAddrPort(second.Addr())
 	return fmt.Sprintf("host=%v,%v port=%d,%d user=%s password=%s dbname=%s sslmode=disable target_session_attrs=read-write",
 		a.Addr(), b.Addr(), a.Port(), b.Port(), login.User, login.Password, login.Database)

@@ -13,7 +13,12 @@ var clickHouse = &Server{
 var clickHouseDrivers = []*Dialect{
 	{
 		clickHouse,
-		DriverQuirks{PrepareHasSideEffects: true, ReadsQueryOptionsAtConnect: true, CommitRecovery: NoRecovery},
+		DriverQuirks{
+			PrepareHasSideEffects:      true,
+			ReadsQueryOptionsAtConnect: true,
+			CommitRecovery:             NoRecovery,
+			RollbackClosesConn:         true,
+		},
 		[]string{"clickhouse"}, []string{"/clickhouse-go/"},
 	},
 }

@@ -18,6 +18,9 @@ type Server struct {
 	Deployment Deployment
 	// LocksAccounts is set if too many refused logins lock the user out.
 	LocksAccounts bool
+	// MayQueueFirstCall is set if a pooler, such as PgBouncer in session mode, may accept a login
+	// and then block its first call until another client has closed its connection.
+	MayQueueFirstCall bool
 	// ReplansStatements is set if a prepared statement resolves names again after
 	// the session's search path changes, so the cache needs no invalidation.
 	ReplansStatements bool
@@ -67,6 +70,8 @@ type DriverQuirks struct {
 	ReadsQueryOptionsAtConnect bool
 	// CommitRecovery is how to end a transaction whose Commit has failed.
 	CommitRecovery CommitRecovery
+	// RollbackClosesConn is set if Tx.Rollback closes the socket.
+	RollbackClosesConn bool
 	// PingMasksErrors is set if Ping returns driver.ErrBadConn even when a live
 	// server responded with an error. IsValid then distinguishes the two cases.
 	PingMasksErrors bool

@@ -12,6 +12,7 @@ import (
 
 var postgres = &Server{
 	Deployment:         Networked,
+	MayQueueFirstCall:  true,
 	ReplansStatements:  true,
 	HasTxLocalSettings: true,
 	classifyError:      classifyPostgresError,

@@ -94,6 +94,11 @@ func (s *Scheduler[T]) StallTimeout() time.Duration { return max(minStallTimeout
 // OldestStart returns the start time of the oldest running dial. There must be one.
 func (s *Scheduler[T]) OldestStart() clock.Instant { return s.running[0].startedAt }
 
+// HasStalledDial reports whether a running dial has reached StallTimeout.
+func (s *Scheduler[T]) HasStalledDial(now clock.Instant) bool {
+	return len(s.running) > 0 && now >= s.OldestStart().Add(s.StallTimeout())
+}
+
 // HasUnstalledDial reports whether a running dial is younger than StallTimeout.
 func (s *Scheduler[T]) HasUnstalledDial(now clock.Instant) bool {
 	return len(s.running) > 0 && now < s.running[len(s.running)-1].startedAt.Add(s.StallTimeout())

@@ -49,7 +49,7 @@ type BorrowResult struct {
 func (s *Session) BeginBorrow(ctx context.Context, key string) error {
 	s.borrow.ctx = ctx
 	if s.needsFirstReset {
-		if err := s.recordHookResult("ResetSession", s.resetDriver(ctx)); err != nil {
+		if err := s.RunFirstReset(ctx); err != nil {
 			return err
 		}
 	}

@@ -57,6 +57,9 @@ func (s *Session) MarkDead() {
 	s.MarkForClose(Dead)
 }
 
+// WasCancelled reports whether the context of the last call ended, which closes the connection on most drivers.
+func (s *Session) WasCancelled() bool { return s.wasCancelled }
+
 // IsNetworked is false for an embedded database, which has no network connection that could fail.
 func (s *Session) IsNetworked() bool { return s.dialect.Deployment != dialect.Embedded }
 

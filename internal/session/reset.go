@@ -22,6 +22,18 @@ func (s *Session) Reset(ctx context.Context) {
 	}
 }
 
+// NeedsFirstReset reports whether ResetSession runs the application's code, and has not succeeded yet.
+func (s *Session) NeedsFirstReset() bool { return s.needsFirstReset }
+
+// RunFirstReset calls the driver's ResetSession as a hook. If it fails, the session is marked for closing.
+func (s *Session) RunFirstReset(ctx context.Context) error {
+	err := s.resetDriver(ctx)
+	if err != nil && ctx.Err() != nil {
+		s.MarkForClose(Discarded)
+	}
+	return s.recordHookResult("ResetSession", err)
+}
+
 func (s *Session) resetDriver(ctx context.Context) error {
 	if s.dialect.ResetsServerSession {
 		s.invalidateKey()

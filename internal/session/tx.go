@@ -66,7 +66,7 @@ func (t *tx) Commit() error {
 
 func (t *tx) Rollback() error {
 	return t.finish(rollbackCall, driver.Tx.Rollback, func(s *Session, _ driver.Tx, err error) {
-		if s.mayRemainInTx(err) {
+		if s.mayRemainInTx(err) || s.dialect.RollbackClosesConn {
 			s.MarkForClose(Discarded)
 		}
 		// database/sql discards the connection of a cancelled transaction unless the

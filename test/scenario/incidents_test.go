@@ -159,7 +159,7 @@ func TestConnLostToItsOwnCancellationIsNotLogged(t *testing.T) {
 		f.server.SetFault(fake.Query, delayBy(time.Hour))
 		f.server.FailCalls(fake.Validate, driver.ErrBadConn)
 		require.Error(f, getError(f.runQuery(f.contextWithTimeout(time.Second))))
-		require.EqualValues(f, 1, f.getStats().Closes[pool.ClosedDead])
+		require.EqualValues(f, 1, f.getStats().Closes[pool.ClosedDiscarded])
 		assert.Empty(f, f.logs.String())
 	})
 }

@@ -22,6 +22,7 @@ type config struct {
 	baselineSize int // 0 means size
 	dialDuration time.Duration
 	fault        fault
+	backendCount int // if set, logins go to that many backends in turn, and fault affects only the first
 	options      []pool.Option
 }
 

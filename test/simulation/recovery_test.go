@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/pool/pool"
 )
 
 // recoveryLimit is the time after a fault's end within which calls must succeed again.
@@ -268,6 +270,7 @@ func TestRecoveryFromStallKeepsIdleConns(t *testing.T) {
 	runForDrivers(t, driverModels, func(t *testing.T, f driverModel) {
 		s := newHealthyConfig(f)
 		s.size, s.fault = 100, fault{5 * time.Second, 12 * time.Second, stalled, delayed}
+		s.options = []pool.Option{pool.WithIdleTimeout(0)} // By default, surplus connections close after a minute.
 		for _, deadline := range []time.Duration{0, time.Second} {
 			pooled, baseline := runOnPoolAndBaseline(t, s, func(fx *fixture) int64 {
 				fx.openAllConns()

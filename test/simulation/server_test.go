@@ -50,10 +50,13 @@ func (s *server) Driver() driver.Driver { return s }
 func (s *server) Open(string) (driver.Conn, error) { return s.Connect(context.Background()) }
 
 func (s *server) Connect(ctx context.Context) (driver.Conn, error) {
-	s.logins.Add(1)
 	c := &session{server: s, dialedAt: s.getElapsed(), lastReset: -time.Hour}
+	loginIndex := s.logins.Add(1) - 1
+	if loginIndex%int64(max(1, s.backendCount)) == 0 {
+		c.fault = s.fault
+	}
 	c.addOpenCount(1)
-	until, loginErr := s.computeLoginResult(c.dialedAt)
+	until, loginErr := c.computeLoginResult(c.dialedAt)
 	if errors.Is(loginErr, s.driver.errLoginRefused) {
 		s.refusedLogins.Add(1)
 	}
@@ -70,30 +73,31 @@ func (s *server) Connect(ctx context.Context) (driver.Conn, error) {
 }
 
 // computeLoginResult returns the end time and the error of a login that starts at now.
-func (s *server) computeLoginResult(now time.Duration) (time.Duration, error) {
-	if s.fault.isActiveAt(now) {
-		switch s.fault.logins {
+func (c *session) computeLoginResult(now time.Duration) (time.Duration, error) {
+	if c.fault.isActiveAt(now) {
+		switch c.fault.logins {
 		case unreachable:
 			return now + roundTrip, errUnreachable
 		case refused:
-			return now + s.dialDuration, s.driver.errLoginRefused
+			return now + c.dialDuration, c.driver.errLoginRefused
 		case timingOut:
 			return now + tcpTimeout, errTimedOut
 		case delayed:
-			return s.fault.end + s.dialDuration, nil
+			return c.fault.end + c.dialDuration, nil
 		case slowLogins:
-			return now + slowdown*s.dialDuration, nil
+			return now + slowdown*c.dialDuration, nil
 		case sessionLimited:
-			if s.openSinceFault.Load() > int64(s.size+1)/2 {
-				return now + s.dialDuration, s.driver.errTooManySessions
+			if c.openSinceFault.Load() > int64(c.size+1)/2 {
+				return now + c.dialDuration, c.driver.errTooManySessions
 			}
 		}
 	}
-	return now + s.dialDuration, nil
+	return now + c.dialDuration, nil
 }
 
 type session struct {
 	*server
+	fault                       fault // of its backend
 	dialedAt, opened, lastReset time.Duration
 	isBroken                    bool // the driver has detected a failure
 }

@@ -5,8 +5,7 @@ import (
 	"syscall"
 )
 
-// PgBouncer is a PgBouncer in transaction mode. It admits only the
-// administrator, to any database of the server behind it.
+// PgBouncer admits only the administrator, to any database of the server behind it.
 type PgBouncer struct{ *Server }
 
 const pgBouncerConfig = `[databases]
@@ -19,15 +18,15 @@ unix_socket_dir =
 auth_type = md5
 auth_file = users
 admin_users = %[5]s
-pool_mode = transaction
+pool_mode = %[6]s
 default_pool_size = %[4]d
 max_client_conn = 300
 ignore_startup_parameters = extra_float_digits
 `
 
-// StartPgBouncer starts a PgBouncer that opens at most sessions connections to
-// each of p's databases.
-func (p *Postgres) StartPgBouncer(sessions int) (*PgBouncer, error) {
+// StartPgBouncer starts a PgBouncer with the pool_mode poolMode that opens at most
+// sessions connections to each of p's databases.
+func (p *Postgres) StartPgBouncer(poolMode string, sessions int) (*PgBouncer, error) {
 	k := postgresType
 	k.program, k.debianPackage = "pgbouncer", "pgbouncer"
 	k.abortSignal = syscall.SIGKILL
@@ -35,7 +34,7 @@ func (p *Postgres) StartPgBouncer(sessions int) (*PgBouncer, error) {
 		if err := s.dataDir.writeFile("users", fmt.Sprintf("%q %q\n", k.adminUser, adminPassword)); err != nil {
 			return nil, err
 		}
-		config := fmt.Sprintf(pgBouncerConfig, loopback, p.port, s.port, sessions, k.adminUser)
+		config := fmt.Sprintf(pgBouncerConfig, loopback, p.port, s.port, sessions, k.adminUser, poolMode)
 		return []string{"pgbouncer.ini"}, s.dataDir.writeFile("pgbouncer.ini", config)
 	})
 	if err != nil {

@@ -22,10 +22,16 @@ func NewMariaDB(t testing.TB) *MariaDB {
 	return StartForTest(t, StartMariaDB)
 }
 
-// NewPgBouncer is StartPgBouncer for as long as the test lasts.
+// NewPgBouncer starts a PgBouncer in transaction mode that lasts as long as the test.
 func (p *Postgres) NewPgBouncer(t testing.TB, sessions int) *PgBouncer {
 	t.Helper()
-	return StartForTest(t, func() (*PgBouncer, error) { return p.StartPgBouncer(sessions) })
+	return StartForTest(t, func() (*PgBouncer, error) { return p.StartPgBouncer("transaction", sessions) })
+}
+
+// NewSessionPgBouncer is NewPgBouncer in session mode.
+func (p *Postgres) NewSessionPgBouncer(t testing.TB, sessions int) *PgBouncer {
+	t.Helper()
+	return StartForTest(t, func() (*PgBouncer, error) { return p.StartPgBouncer("session", sessions) })
 }
 
 // NewProxy starts a proxy to upstream that lasts as long as the test.
