@@ -144,6 +144,7 @@ func (p *pool) waitForConn(w *waiter) (*pooledConn, error) {
 		err = p.newNotReadyErrorLocked(err, now.Sub(w.startedAt))
 	} else {
 		err = p.newLimitErrorLocked(w, err, "the caller's deadline", now)
+		p.raiseStalledSizeLimitLocked(w.startedAt, w.isBackground, now)
 	}
 	if !isDone(w.done) {
 		p.completeWaiterLocked(w, nil, err, now)

@@ -22,7 +22,8 @@ type sizingState struct {
 
 // applyMaxSizeLocked derives the size limit and its bounds from p.maxSize.
 func (p *pool) applyMaxSizeLocked(now clock.Instant) {
-	if p.sizeLimit = p.maxSize; p.sizing.controller != nil {
+	p.sizeLimit = p.maxSize
+	if p.sizing.controller != nil {
 		p.sizing.controller.SetRange(min(max(minAdaptiveSize, p.cfg.minSize), p.maxSize), p.maxSize, now)
 		p.setSizeLimitLocked(max(p.sizing.controller.GetLimit(), p.dials.initialSize), now)
 	}
@@ -58,23 +59,38 @@ func (p *pool) startSizingLocked(now clock.Instant) {
 
 // recordUseTimeLocked reports the borrow of c, which is ending, to the running controller.
 func (p *pool) recordUseTimeLocked(borrowCtx context.Context, c *pooledConn, now clock.Instant) {
+	activeCount := len(p.active)
+	hasTimedOut := borrowCtx != nil && errors.Is(borrowCtx.Err(), context.DeadlineExceeded)
+	isGrowing := activeCount < p.sizeLimit && p.countEligibleWaitersLocked() > 0
 	p.sizing.controller.RecordReturn(sizing.Sample{
-		UseTime: now.Sub(c.borrowedAt), ActiveCount: len(p.active),
-		HasFailed:  c.session.CloseReason() != session.Reusable || borrowCtx != nil && errors.Is(borrowCtx.Err(), context.DeadlineExceeded),
-		IsSettling: len(p.active) > p.sizeLimit || len(p.active) < p.sizeLimit && p.countEligibleWaitersLocked() > 0,
+		UseTime:     now.Sub(c.borrowedAt),
+		HasFailed:   hasTimedOut || c.session.CloseReason() != session.Reusable,
+		ActiveCount: activeCount,
+		IsSettling:  isGrowing || activeCount > p.sizeLimit,
 	}, now)
 }
 
 // updateSizeLimitLocked runs the controller once. The caller must then reconcile.
 func (p *pool) updateSizeLimitLocked(now clock.Instant) {
-	s, input := &p.sizing, sizing.Input{IsSaturated: p.isSaturatedLocked(), ActiveCount: len(p.active), CheckingCount: p.countByState[stateChecking]}
+	s := &p.sizing
+	input := sizing.Input{
+		IsSaturated:      p.isSaturatedLocked(),
+		IsDeadlineAtRisk: p.waiters.IsDeadlineAtRisk(now.Add(sizing.Lookahead)),
+		ActiveCount:      len(p.active),
+		CheckingCount:    p.countByState[stateChecking],
+	}
 	for _, c := range p.active {
-		if now.Sub(c.borrowedAt) >= s.controller.GetStallTimeout() && c.check == nil && !c.session.Activity.IsInCall() {
+		if now.Sub(c.borrowedAt) < s.controller.GetStallTimeout() || c.check != nil {
+			continue
+		}
+		input.SlowCount++
+		if !c.session.Activity.IsInCall() {
 			input.BlockedCount++
 		}
 	}
 	s.isRunning = s.controller.Update(input, now) || p.waiters.Len() > 0
-	if p.sizeLimit = s.controller.GetLimit(); s.isRunning {
+	p.sizeLimit = s.controller.GetLimit()
+	if s.isRunning {
 		s.timer.ScheduleNoLaterThan(now.Add(sizing.UpdateInterval), now)
 	}
 }
@@ -110,6 +126,15 @@ func (p *pool) raiseSizeLimitLocked(isBackground bool, now clock.Instant) bool {
 		p.reconcileTimer.ScheduleNoLaterThan(now, now)
 	}
 	return true
+}
+
+// raiseStalledSizeLimitLocked follows the timeout of a caller that has waited since startedAt. If no borrow has
+// ended in that time, the holders run other queries than such callers, and may all be waiting for one locked table.
+// One more slot lets the controller tell that from a stalled server.
+func (p *pool) raiseStalledSizeLimitLocked(startedAt clock.Instant, isBackground bool, now clock.Instant) {
+	if startedAt > p.returns.lastAt {
+		p.raiseSizeLimitLocked(isBackground, now)
+	}
 }
 
 // lowerUnusedSizeLimitLocked follows an idle timeout, so that the limit of a past load does not apply

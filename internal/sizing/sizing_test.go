@@ -32,7 +32,8 @@ type model func(activeCount int) Sample
 // newModel returns a server whose latency is 10 ms up to knee, and then rises with the given elasticity.
 func newModel(knee int, elasticity float64) model {
 	return func(activeCount int) Sample {
-		return Sample{UseTime: time.Duration(float64(10*ms) * math.Pow(max(1, float64(activeCount)/float64(knee)), elasticity))}
+		overload := max(1, float64(activeCount)/float64(knee))
+		return Sample{UseTime: time.Duration(float64(10*ms) * math.Pow(overload, elasticity))}
 	}
 }
 
@@ -43,7 +44,8 @@ func (f *fixture) runLoad(duration time.Duration, getSample model) (meanLimit fl
 		meanLimit += float64(limit) * UpdateInterval.Seconds() / duration.Seconds()
 		for updateAt := f.now.Add(UpdateInterval); f.now < updateAt; {
 			sample := getSample(limit)
-			sample.ActiveCount, f.now = limit, f.now.Add(sample.UseTime/time.Duration(limit))
+			sample.ActiveCount = limit
+			f.now = f.now.Add(sample.UseTime / time.Duration(limit))
 			f.RecordReturn(sample, f.now)
 		}
 		f.Update(Input{IsSaturated: true, ActiveCount: limit}, f.now)
@@ -57,7 +59,9 @@ func (f *fixture) runWithoutReturns(duration time.Duration, percents Input) (isR
 	for end := f.now.Add(duration); f.now < end; {
 		f.now = f.now.Add(UpdateInterval)
 		in := percents
-		in.ActiveCount, in.BlockedCount = percents.ActiveCount*f.GetLimit()/100, percents.BlockedCount*f.GetLimit()/100
+		in.ActiveCount = percents.ActiveCount * f.GetLimit() / 100
+		in.SlowCount = in.ActiveCount
+		in.BlockedCount = percents.BlockedCount * f.GetLimit() / 100
 		isRunning = f.Update(in, f.now)
 	}
 	return isRunning
@@ -124,14 +128,14 @@ func TestUpdateWithoutReturnsRaisesLimitByHolderState(t *testing.T) {
 		duration      time.Duration
 		expectedLimit int
 	}{
-		"brief pause":              {10, Input{IsSaturated: true, ActiveCount: 100}, 50 * ms, 10},
-		"inside the driver":        {10, Input{IsSaturated: true, ActiveCount: 100}, time.Minute, 30},
-		"waiting for dials":        {10, Input{IsSaturated: true, ActiveCount: 50}, time.Minute, 10},
-		"inside, with checks":      {10, Input{IsSaturated: true, ActiveCount: 100, CheckingCount: 3}, time.Minute, 27},
-		"inside, at a high limit":  {60, Input{IsSaturated: true, ActiveCount: 100}, time.Minute, 60},
-		"half outside the driver":  {10, Input{IsSaturated: true, ActiveCount: 100, BlockedCount: 50}, time.Minute, 30},
-		"most outside the driver":  {10, Input{IsSaturated: true, ActiveCount: 100, BlockedCount: 80}, time.Second, 100},
-		"outside, with no waiters": {10, Input{ActiveCount: 100, BlockedCount: 100}, time.Minute, 10},
+		"brief pause":         {10, Input{IsSaturated: true, ActiveCount: 100}, 50 * ms, 10},
+		"inside the driver":   {10, Input{IsSaturated: true, ActiveCount: 100}, time.Minute, 30},
+		"waiting for dials":   {10, Input{IsSaturated: true, ActiveCount: 50}, time.Minute, 10},
+		"inside, with checks": {10, Input{IsSaturated: true, ActiveCount: 100, CheckingCount: 3}, time.Minute, 27},
+		"inside, high limit":  {60, Input{IsSaturated: true, ActiveCount: 100}, time.Minute, 60},
+		"half outside":        {10, Input{IsSaturated: true, ActiveCount: 100, BlockedCount: 50}, time.Minute, 30},
+		"most outside":        {10, Input{IsSaturated: true, ActiveCount: 100, BlockedCount: 80}, time.Second, 100},
+		"outside, no waiters": {10, Input{ActiveCount: 100, BlockedCount: 100}, time.Minute, 10},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(tc.startLimit)
@@ -159,9 +163,30 @@ func TestStallDelaysUpwardProbesByItsDuration(t *testing.T) {
 	assert.Greater(t, f.GetLimit(), 80)
 }
 
+func TestFailureDuringStallRestoresLimit(t *testing.T) {
+	f, stalled := newFixture(15), Input{IsSaturated: true, ActiveCount: 100}
+	f.runWithoutReturns(time.Second, stalled)
+	assert.Equal(t, 30, f.GetLimit())
+	f.RecordReturn(Sample{UseTime: time.Second, HasFailed: true}, f.now)
+	f.runWithoutReturns(time.Second, stalled)
+	assert.Equal(t, 15, f.GetLimit())
+}
+
+func TestStallExceedsBoundOnlyAfterQuickSuccess(t *testing.T) {
+	for useTime, expectedLimit := range map[time.Duration]int{5 * ms: 60, time.Second: 30} {
+		f, stalled := newFixture(10), Input{IsSaturated: true, ActiveCount: 100}
+		f.runWithoutReturns(time.Second, stalled)
+		f.RecordReturn(Sample{UseTime: useTime}, f.now)
+		f.runWithoutReturns(time.Second, stalled)
+		assert.Equal(t, expectedLimit, f.GetLimit(), "after a borrow of %v", useTime)
+	}
+}
+
 func TestSetRangeClampsLimit(t *testing.T) {
 	f := newFixture(60)
-	for _, tc := range []struct{ minLimit, maxLimit, expectedLimit int }{{10, 200, 60}, {10, 40, 40}, {4, 4, 4}, {10, math.MaxInt, 10}} {
+	for _, tc := range []struct{ minLimit, maxLimit, expectedLimit int }{
+		{10, 200, 60}, {10, 40, 40}, {4, 4, 4}, {10, math.MaxInt, 10},
+	} {
 		f.SetRange(tc.minLimit, tc.maxLimit, 0)
 		assert.Equal(t, tc.expectedLimit, f.GetLimit())
 	}

@@ -39,8 +39,10 @@ func (w *window) add(sample Sample, duration time.Duration) {
 	w.activeSum += float64(sample.ActiveCount)
 	if !sample.HasFailed {
 		useTime := max(sample.UseTime, time.Microsecond).Seconds() // A coarse clock may report 0.
-		for i, power := 0, 1.0; i < len(w.powerSums); i, power = i+1, power*useTime {
+		power := 1.0
+		for i := range w.powerSums {
 			w.powerSums[i] += power
+			power *= useTime
 		}
 		w.rootSum += math.Sqrt(useTime)
 	}
@@ -86,7 +88,8 @@ func (w *window) getStdError() float64 {
 }
 
 func (w *window) computeStdError(samplingVariance float64) float64 {
-	return math.Sqrt(max(0, samplingVariance) + driftError*driftError*minWindowDuration.Seconds()/w.duration.Seconds())
+	driftVariance := driftError * driftError * minWindowDuration.Seconds() / w.duration.Seconds()
+	return math.Sqrt(max(0, samplingVariance) + driftVariance)
 }
 
 // compareLatency returns ln(latency of b / latency of a), and its standard error.
@@ -98,7 +101,8 @@ func compareLatency(a, b *window) (logRatio, stdError float64) {
 // error. It describes the borrows that occupy the connections, however many short ones there are.
 func (w *window) getLogSlowLatency() (logLatency, stdError float64) {
 	s := &w.powerSums
-	return math.Log(s[2] / s[1] * w.borrowCount / s[0]), w.computeStdError(s[4]/(s[2]*s[2]) - 2*s[3]/(s[1]*s[2]) + s[2]/(s[1]*s[1]))
+	variance := s[4]/(s[2]*s[2]) - 2*s[3]/(s[1]*s[2]) + s[2]/(s[1]*s[1]) // of ln(s[2] / s[1]), by the delta method
+	return math.Log(s[2] / s[1] * w.borrowCount / s[0]), w.computeStdError(variance)
 }
 
 // isMixed reports whether w has both short and much slower borrows. For exponentially

@@ -17,18 +17,30 @@ import (
 	"github.com/pool/pool"
 )
 
-var (
-	adaptiveTo100 = []pool.Option{pool.WithMaxSize(100), pool.WithAdaptiveSize()}
+const defaultMaxSize = 50
 
-	distant   = newQuery(100*ms, ms)
-	contended = newQuery(ms, 10*ms)
-)
+var adaptiveTo100 = []pool.Option{pool.WithMaxSize(100), pool.WithAdaptiveSize()}
 
-// client is a sql.DB on a pool of its own.
+// client is a sql.DB on a pool of its own, or the baseline, whose pool is nil.
 type client struct {
 	*sql.DB
 	pool   *pool.Connector
 	server *server
+}
+
+// selectCases returns only the first of cases under -short.
+func selectCases[T any](cases []T) []T {
+	if testing.Short() {
+		return cases[:1]
+	}
+	return cases
+}
+
+// skipIfShort skips a load that takes over half a second of processor time.
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the load is too long for -short")
+	}
 }
 
 // runWithServer runs test in virtual time.
@@ -47,6 +59,15 @@ func (s *server) openClient(t *testing.T, options ...pool.Option) *client {
 	common := []pool.Option{pool.WithDriverName("pgx"), pool.WithLogger(slog.New(slog.DiscardHandler))}
 	connector := pool.NewConnector(s, append(common, options...)...)
 	c := &client{sql.OpenDB(connector), connector, s}
+	t.Cleanup(func() { assert.NoError(t, c.Close()) })
+	return c
+}
+
+// openBaseline returns a plain sql.DB that opens and retains up to the pool's default max size.
+func (s *server) openBaseline(t *testing.T) *client {
+	c := &client{DB: sql.OpenDB(s), server: s}
+	c.SetMaxOpenConns(defaultMaxSize)
+	c.SetMaxIdleConns(defaultMaxSize)
 	t.Cleanup(func() { assert.NoError(t, c.Close()) })
 	return c
 }
@@ -72,28 +93,6 @@ func (c *client) runInTx(ctx context.Context, statement cost, beforeCommit func(
 		return err
 	}
 	return tx.Commit()
-}
-
-// request is one unit of an application's work.
-type request func(context.Context, *client, *rand.Rand) error
-
-func drawExponential(rng *rand.Rand, mean time.Duration) time.Duration {
-	return time.Duration(rng.ExpFloat64() * float64(mean))
-}
-
-// newQuery returns a request of one statement, with exponentially distributed CPU time.
-func newQuery(delay, meanCPUTime time.Duration) request {
-	return func(ctx context.Context, c *client, rng *rand.Rand) error {
-		return c.execute(ctx, cost{delay: delay, cpuTime: drawExponential(rng, meanCPUTime)})
-	}
-}
-
-func withTimeout(timeout time.Duration, inner request) request {
-	return func(ctx context.Context, c *client, rng *rand.Rand) error {
-		ctx, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
-		return inner(ctx, c, rng)
-	}
 }
 
 // load counts the results of the requests that it starts.

@@ -76,6 +76,7 @@ func TestOptionsSetInitialLimitAndMaxSize(t *testing.T) {
 
 func TestBurstFailsNoRequest(t *testing.T) {
 	nestedWithDeadline := withTimeout(5*time.Second, runNestedInTx)
+	slowQuery := newFixedQuery(time.Second)
 	for name, tc := range map[string]struct {
 		options      []pool.Option
 		requestCount int
@@ -87,11 +88,11 @@ func TestBurstFailsNoRequest(t *testing.T) {
 		"nested in transactions":           {adaptiveTo100, 40, nestedWithDeadline},
 		"nested, with the default max":     {nil, 40, nestedWithDeadline},
 		"nested in background jobs":        {adaptiveTo100, 40, withBackground(nestedWithDeadline)},
-		"WithMaxWait(0)":                   {[]pool.Option{pool.WithMaxWait(0)}, 50, newFixedQuery(time.Second)},
-		"WithMaxWait(0) and background":    {[]pool.Option{pool.WithMaxWait(0)}, 37, withBackground(newFixedQuery(time.Second))},
-		"WithMaxWait shorter than a dial":  {[]pool.Option{pool.WithMaxWait(20 * ms)}, 50, newFixedQuery(time.Second)},
-		"WithMaxWaiters(0)":                {[]pool.Option{pool.WithMaxWaiters(0)}, 50, newFixedQuery(time.Second)},
-		"WithMaxWaiters(5) beyond the max": {[]pool.Option{pool.WithMaxWaiters(5)}, 55, newFixedQuery(time.Second)},
+		"WithMaxWait(0)":                   {[]pool.Option{pool.WithMaxWait(0)}, 50, slowQuery},
+		"WithMaxWait(0) and background":    {[]pool.Option{pool.WithMaxWait(0)}, 37, withBackground(slowQuery)},
+		"WithMaxWait shorter than a dial":  {[]pool.Option{pool.WithMaxWait(20 * ms)}, 50, slowQuery},
+		"WithMaxWaiters(0)":                {[]pool.Option{pool.WithMaxWaiters(0)}, 50, slowQuery},
+		"WithMaxWaiters(5) beyond the max": {[]pool.Option{pool.WithMaxWaiters(5)}, 55, slowQuery},
 	} {
 		t.Run(name, func(t *testing.T) {
 			runWithServer(t, func(t *testing.T, s *server) {
@@ -105,15 +106,18 @@ func TestBurstFailsNoRequest(t *testing.T) {
 }
 
 func TestBurstBeyondMaxSizeIsRejected(t *testing.T) {
+	slowQuery := newFixedQuery(time.Second)
 	for name, tc := range map[string]struct {
 		options              []pool.Option
 		request              request
 		expectedSuccessCount int
 	}{
-		"WithMaxWait(0)":           {[]pool.Option{pool.WithMaxWait(0)}, newFixedQuery(time.Second), 50},
-		"WithMaxWaiters(5)":        {[]pool.Option{pool.WithMaxWaiters(5)}, newFixedQuery(time.Second), 55},
-		"default background limit": {[]pool.Option{pool.WithMaxWait(0)}, withBackground(newFixedQuery(time.Second)), 37},
-		"WithBackgroundLimit(15)":  {[]pool.Option{pool.WithMaxWait(0), pool.WithBackgroundLimit(15)}, withBackground(newFixedQuery(time.Second)), 15},
+		"WithMaxWait(0)":           {[]pool.Option{pool.WithMaxWait(0)}, slowQuery, 50},
+		"WithMaxWaiters(5)":        {[]pool.Option{pool.WithMaxWaiters(5)}, slowQuery, 55},
+		"default background limit": {[]pool.Option{pool.WithMaxWait(0)}, withBackground(slowQuery), 37},
+		"WithBackgroundLimit(15)": {
+			[]pool.Option{pool.WithMaxWait(0), pool.WithBackgroundLimit(15)}, withBackground(slowQuery), 15,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			runWithServer(t, func(t *testing.T, s *server) {
@@ -127,6 +131,7 @@ func TestBurstBeyondMaxSizeIsRejected(t *testing.T) {
 }
 
 func TestSustainedNestedQueriesFailNoRequest(t *testing.T) {
+	skipIfShort(t)
 	for name, r := range map[string]request{"foreground": runNestedInTx, "background": withBackground(runNestedInTx)} {
 		t.Run(name, func(t *testing.T) {
 			runWithServer(t, func(t *testing.T, s *server) {
@@ -194,6 +199,7 @@ func TestShortQueriesBesideLongOnesMeetDeadline(t *testing.T) {
 }
 
 func TestServerStallOpensAtMost30Conns(t *testing.T) {
+	skipIfShort(t)
 	for name, r := range map[string]request{
 		"no deadline":  newQuery(ms, 2*ms),
 		"1 s deadline": withTimeout(time.Second, newQuery(ms, 2*ms)),
@@ -245,7 +251,12 @@ func TestServerSessionLimitFailsNoRequest(t *testing.T) {
 }
 
 func TestProbesInSteadyLoadCauseNoLogins(t *testing.T) {
-	for name, r := range map[string]request{"distant": newQuery(400*ms, ms), "intermediate": newQuery(30*ms, 10*ms), "contended": contended} {
+	skipIfShort(t)
+	for name, r := range map[string]request{
+		"distant":      newQuery(400*ms, ms),
+		"intermediate": newQuery(30*ms, 10*ms),
+		"contended":    contended,
+	} {
 		t.Run(name, func(t *testing.T) {
 			runWithServer(t, func(t *testing.T, s *server) {
 				c := s.openClient(t, adaptiveTo100...)
@@ -311,11 +322,18 @@ func TestLimitErrorNamesRemedyForHolderState(t *testing.T) {
 			`\(max size 50, 50 active.*nested queries or a connection leak`, "WithMaxWait|size limit",
 		},
 		"leak in a fixed pool": {
-			[]pool.Option{pool.WithMaxSize(3), pool.WithMaxWait(100 * ms)}, func(t *testing.T, c *client) { c.holdConns(t, 3) },
+			[]pool.Option{pool.WithMaxSize(3), pool.WithMaxWait(100 * ms)},
+			func(t *testing.T, c *client) { c.holdConns(t, 3) },
 			"nested queries or a connection leak", "WithMaxWait",
 		},
-		"slow queries below the max size": {nil, startLongQueries, `\(size limit 30, max size 50, 30 active.*WithMinSize`, "nested|WithMaxSize"},
-		"slow queries at the max size":    {[]pool.Option{pool.WithMaxSize(40)}, startLongQueries, "increase WithMaxSize", "nested"},
+		"slow queries below the max size": {
+			nil, startLongQueries,
+			`\(size limit 30, max size 50, 30 active.*WithMinSize`, "nested|WithMaxSize",
+		},
+		"slow queries at the max size": {
+			[]pool.Option{pool.WithMaxSize(40)}, startLongQueries,
+			"increase WithMaxSize", "nested",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			runWithServer(t, func(t *testing.T, s *server) {

@@ -13,15 +13,13 @@ import (
 	"github.com/pool/pool/internal/testutil/fakedriver"
 )
 
-const (
-	ms           = time.Millisecond
-	dialDuration = 100 * ms
-)
+const ms = time.Millisecond
 
 // processor shares its cores equally among the running queries. Each query costs
-// 2% more for every query beyond coreCount.
+// more by the fraction overhead for every query beyond coreCount.
 type processor struct {
 	coreCount int
+	overhead  float64
 
 	mu        sync.Mutex
 	running   queryHeap
@@ -62,7 +60,7 @@ func (p *processor) startQuery(cpuTime time.Duration) <-chan struct{} {
 
 func (p *processor) getSpeedLocked() float64 {
 	queryCount, coreCount := float64(max(len(p.running), p.coreCount)), float64(p.coreCount)
-	return coreCount / queryCount / (1 + 0.02*(queryCount-coreCount))
+	return coreCount / queryCount / (1 + p.overhead*(queryCount-coreCount))
 }
 
 func (p *processor) advanceLocked() {
@@ -99,6 +97,7 @@ type server struct {
 	hotRow  chan struct{} // a lock, held by the sender
 	started time.Time
 
+	dialDuration         time.Duration
 	maxSessions          int64         // 0 for no limit
 	stallStart, stallEnd time.Duration // statements sent in this period wait until its end
 
@@ -106,7 +105,12 @@ type server struct {
 }
 
 func newServer() *server {
-	return &server{cpu: processor{coreCount: 8}, hotRow: make(chan struct{}, 1), started: time.Now()}
+	return &server{
+		cpu:          processor{coreCount: 8, overhead: 0.02},
+		hotRow:       make(chan struct{}, 1),
+		started:      time.Now(),
+		dialDuration: 100 * ms,
+	}
 }
 
 func (s *server) getElapsed() time.Duration { return time.Since(s.started) }
@@ -117,10 +121,11 @@ func (s *server) Open(string) (driver.Conn, error) { return s.Connect(context.Ba
 
 func (s *server) Connect(ctx context.Context) (driver.Conn, error) {
 	s.loginCount.Add(1)
-	if err := sleepContext(ctx, dialDuration); err != nil {
+	if err := sleepContext(ctx, s.dialDuration); err != nil {
 		return nil, err
 	}
-	if s.openCount.Add(1) > s.maxSessions && s.maxSessions > 0 {
+	openCount := s.openCount.Add(1)
+	if openCount > s.maxSessions && s.maxSessions > 0 {
 		s.openCount.Add(-1)
 		return nil, fakedriver.SQLError("53300")
 	}

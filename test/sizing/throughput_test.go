@@ -37,7 +37,9 @@ type measurement struct {
 }
 
 // measureThroughput runs r for duration, and ignores the first warmUp of it.
-func (tc throughputCase) measureThroughput(t *testing.T, r request, seed uint64, warmUp, duration time.Duration, options ...pool.Option) (m measurement) {
+func (tc throughputCase) measureThroughput(
+	t *testing.T, r request, seed uint64, warmUp, duration time.Duration, options ...pool.Option,
+) (m measurement) {
 	runWithServer(t, func(t *testing.T, s *server) {
 		l := load{seed: seed}
 		var c *client
@@ -60,6 +62,7 @@ func (tc throughputCase) measureThroughput(t *testing.T, r request, seed uint64,
 // assertThroughput includes the adaptive pool's cold start. A fixed pool's throughput is
 // constant within a phase, so each phase is measured more briefly, after a warm-up.
 func (tc throughputCase) assertThroughput(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	duration := cmp.Or(tc.duration, time.Minute)
 	var bestThroughput float64
@@ -68,7 +71,8 @@ func (tc throughputCase) assertThroughput(t *testing.T) {
 		var mean float64
 		for _, phase := range tc.phases {
 			period := duration / time.Duration(len(tc.phases))
-			mean += tc.measureThroughput(t, phase, *firstSeed, period/15, period/3, pool.WithMaxSize(size)).throughput / float64(len(tc.phases))
+			m := tc.measureThroughput(t, phase, *firstSeed, period/15, period/3, pool.WithMaxSize(size))
+			mean += m.throughput / float64(len(tc.phases))
 		}
 		if mean > bestThroughput {
 			bestThroughput, bestSize = mean, size
@@ -83,35 +87,9 @@ func (tc throughputCase) assertThroughput(t *testing.T) {
 	}
 	slices.SortFunc(runs, func(a, b measurement) int { return cmp.Compare(a.throughput, b.throughput) })
 	median := runs[len(runs)/2]
-	t.Logf("%s: ratio %.2f (lowest run %.2f) to %.0f/s at a fixed %d; limits %v",
-		tc.name, median.throughput/bestThroughput, runs[0].throughput/bestThroughput, bestThroughput, bestSize, median.limits)
+	t.Logf("%s: ratio %.2f (lowest run %.2f) to %.0f/s at a fixed %d; limits %v", tc.name,
+		median.throughput/bestThroughput, runs[0].throughput/bestThroughput, bestThroughput, bestSize, median.limits)
 	assert.GreaterOrEqual(t, median.throughput/bestThroughput, tc.minRatio)
-}
-
-// mixRequests returns a request that is rare once in period times, and otherwise common.
-func mixRequests(common, rare request, period int) request {
-	return func(ctx context.Context, c *client, rng *rand.Rand) error {
-		if rng.IntN(period) == 0 {
-			return rare(ctx, c, rng)
-		}
-		return common(ctx, c, rng)
-	}
-}
-
-func newTxWithThinkTime(delay, meanCPUTime, thinkTime time.Duration) request {
-	return func(ctx context.Context, c *client, rng *rand.Rand) error {
-		return c.runInTx(ctx, cost{delay: delay, cpuTime: drawExponential(rng, meanCPUTime)}, func() error { return sleepContext(ctx, thinkTime) })
-	}
-}
-
-func newVariableQuery(meanDelay time.Duration) request {
-	return func(ctx context.Context, c *client, rng *rand.Rand) error {
-		return c.execute(ctx, cost{delay: drawExponential(rng, meanDelay)})
-	}
-}
-
-func newConstantQuery(statement cost) request {
-	return func(ctx context.Context, c *client, _ *rand.Rand) error { return c.execute(ctx, statement) }
 }
 
 func TestAdaptiveThroughputIsNearBestFixedSize(t *testing.T) {
@@ -120,10 +98,13 @@ func TestAdaptiveThroughputIsNearBestFixedSize(t *testing.T) {
 		{name: "contended", phases: []request{contended}, minRatio: 0.9},
 		{name: "intermediate", phases: []request{newQuery(30*ms, 10*ms)}, runCount: 3, minRatio: 0.9},
 		{name: "alternating", phases: []request{distant, contended}, duration: 2 * time.Minute, minRatio: 0.9},
-		{name: "slow outliers", phases: []request{mixRequests(newQuery(30*ms, 2*ms), newQuery(2*time.Second, 2*ms), 50)}, runCount: 3, minRatio: 0.9},
+		{
+			name: "slow outliers", runCount: 3, minRatio: 0.9,
+			phases: []request{mixRequests(newQuery(30*ms, 2*ms), newQuery(2*time.Second, 2*ms), 50)},
+		},
 		{name: "think time", phases: []request{newTxWithThinkTime(ms, 2*ms, 100*ms)}, minRatio: 0.9},
 		{name: "distant replicas", phases: []request{newQuery(400*ms, ms)}, replicaCount: 4, minRatio: 0.9},
-		{name: "contended replicas", phases: []request{contended}, replicaCount: 4, runCount: 7, minRatio: 0.75},
+		{name: "contended replicas", phases: []request{contended}, replicaCount: 4, runCount: 7, minRatio: 0.8},
 	} {
 		t.Run(tc.name, tc.assertThroughput)
 	}
@@ -135,16 +116,31 @@ func TestAdaptiveThroughputUnderNoisyLoadsIsNearBestFixedSize(t *testing.T) {
 		{name: "optimum of 20", phases: []request{newQuery(30*ms, 20*ms)}},
 		{name: "optimum of 60", phases: []request{newQuery(260*ms, 40*ms)}},
 		{name: "variable delay", phases: []request{newVariableQuery(200 * ms)}, runCount: 5},
-		{name: "slow queries", phases: []request{newVariableQuery(2 * time.Second)}, duration: 5 * time.Minute, runCount: 5},
-		{name: "slow contended queries", phases: []request{newQuery(ms, 500*ms)}, duration: 5 * time.Minute, runCount: 7},
-		{name: "bimodal delay", phases: []request{mixRequests(newQuery(2*ms, ms), newQuery(400*ms, ms), 2)}, runCount: 3},
+		{
+			name: "slow queries", duration: 5 * time.Minute, runCount: 5,
+			phases: []request{newVariableQuery(2 * time.Second)},
+		},
+		{
+			name: "slow contended queries", duration: 5 * time.Minute, runCount: 7,
+			phases: []request{newQuery(ms, 500*ms)},
+		},
+		{
+			name: "bimodal delay", runCount: 3,
+			phases: []request{mixRequests(newQuery(2*ms, ms), newQuery(400*ms, ms), 2)},
+		},
 		{name: "contended with think time", phases: []request{newTxWithThinkTime(ms, 30*ms, 100*ms)}},
 		{name: "contended with deadlines", phases: []request{withTimeout(time.Second, newQuery(ms, 30*ms))}},
-		{name: "contended minority", phases: []request{mixRequests(newQuery(2*ms, 0), newQuery(ms, 100*ms), 5)}, runCount: 5},
+		{
+			name: "contended minority", runCount: 5,
+			phases: []request{mixRequests(newQuery(2*ms, 0), newQuery(ms, 100*ms), 5)},
+		},
 		{name: "hot row", phases: []request{newConstantQuery(cost{delay: ms, lockTime: 20 * ms})}},
 		{name: "two distances", phases: []request{newQuery(200*ms, ms), newQuery(800*ms, ms)}},
 		{name: "intermediate replicas", phases: []request{newQuery(200*ms, 20*ms)}, replicaCount: 4, runCount: 3},
-		{name: "constant cost replicas", phases: []request{newConstantQuery(cost{delay: ms, cpuTime: 20 * ms})}, replicaCount: 4, runCount: 3},
+		{
+			name: "constant cost replicas", replicaCount: 4, runCount: 3,
+			phases: []request{newConstantQuery(cost{delay: ms, cpuTime: 20 * ms})},
+		},
 	} {
 		tc.minRatio = 0.8
 		t.Run(tc.name, tc.assertThroughput)
