@@ -46,7 +46,7 @@ integration:
 # The skipped tests use neither.
 integration-servers:
 	@test -n "$(POOL_SERVERS)" || { echo "Set POOL_SERVERS to the directory of postgres and mysqld." >&2; exit 1; }
-	go -C integration test -count=1 -p 1 -skip '$(OTHER_DATABASE_TESTS)' ./conformance ./faults
+	go -C integration test -count=1 -p 1 -skip '$(OTHER_DATABASE_TESTS)' ./cluster ./conformance ./faults
 
 bench:
 	go -C integration run ./bench $(BENCHFLAGS)

@@ -55,15 +55,13 @@ type snapshot struct {
 }
 
 type hostState struct {
-	counts pollCounts
-	status status
+	pollNumber uint64 // host.pollCount at the start of its last poll
+	connCounts connCounts
+	status     status
 	// period ends when status changes, which makes the callers that wait on the member choose again.
 	period    context.Context
 	endPeriod context.CancelFunc
 }
-
-// pollCounts are the counts of a member at the start of a poll.
-type pollCounts struct{ polls, openedConns, deadConns uint64 }
 
 // status is the part of a member's state that decides which calls it serves.
 type status struct {
@@ -98,7 +96,7 @@ func (c *cluster) start() {
 
 // runPolls polls the member at index until the cluster is closed.
 func (c *cluster) runPolls(index int) {
-	h, sessions := c.hosts[index], c.sessions[index]
+	h := c.hosts[index]
 	p := &poller{
 		pool: h.pool, dialect: h.pool.GetDialect(), lifetime: c.lifetime, tasks: &c.tasks, dialed: make(chan *pollConn),
 	}
@@ -107,7 +105,7 @@ func (c *cluster) runPolls(index int) {
 	var nextFaultPollAt time.Time
 	for {
 		startedAt, demandCount := time.Now(), c.demandCount.Load()
-		counts := pollCounts{h.pollCount.Add(1), sessions.OpenedConnCount(), sessions.DeadConnCount()}
+		h.pollCount.Add(1)
 		h.pollStart.Store(&startedAt)
 		poll := p.poll(demandCount != lastDemandCount)
 		h.pollStart.Store(nil)
@@ -116,7 +114,7 @@ func (c *cluster) runPolls(index int) {
 			return
 		}
 		interval := c.pollInterval
-		s := c.publish(index, poll, counts)
+		s := c.publish(index, poll, p.connCounts)
 		if !s.isPrimaryAnswering() {
 			interval = min(interval, defaultPollInterval) // A long interval must not delay a failover.
 		}
@@ -147,12 +145,13 @@ func requestPoll(requests chan<- struct{}) {
 }
 
 // publish records a poll of the member at index, wakes the callers that it concerns, and logs the changes.
-func (c *cluster) publish(index int, poll topology.Poll, counts pollCounts) *snapshot {
+func (c *cluster) publish(index int, poll topology.Poll, counts connCounts) *snapshot {
 	c.mu.Lock()
 	now, previous := time.Now(), c.latest.Load()
 	c.tracker.Record(index, poll, now)
 	next := c.newSnapshot(previous.hosts, now)
-	next.hosts[index].counts = counts
+	next.hosts[index].pollNumber = c.hosts[index].pollCount.Load()
+	next.hosts[index].connCounts = counts
 	c.latest.Store(next)
 	close(previous.outdated)
 	for i, state := range previous.hosts {

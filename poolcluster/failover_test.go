@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pool/pool"
 	"github.com/pool/pool/internal/testutil/fakecluster"
 	"github.com/pool/pool/poolcluster"
 )
@@ -46,6 +47,22 @@ func TestWaitingWriteResumesAfterPromotion(t *testing.T) {
 		time.AfterFunc(delay, f.hosts[2].Promote)
 		assert.LessOrEqual(f, measure(func() { assert.Equal(f, 2, f.write()) }), delay+pollInterval)
 	})
+}
+
+func TestWriteAfterFailedPollIsNotSentOnRecentlyUsedConn(t *testing.T) {
+	for _, name := range []string{"crashed", "frozen"} {
+		runOnPostgres(t, func(f *fixture) {
+			f.poolOptions = []pool.Option{pool.WithCheckAfter(time.Hour)}
+			f.open()
+			f.write()
+			outages[name](f.hosts[0])
+			time.Sleep(pollInterval + time.Second)
+			time.AfterFunc(time.Second, f.hosts[1].Promote)
+			host, err := f.tryWrite(newContext(recoveryTime))
+			assert.NoError(f, err, name)
+			assert.Equal(f, 1, host)
+		})
+	}
 }
 
 func TestWriteWithNoPrimaryFailsAtItsDeadline(t *testing.T) {
@@ -188,6 +205,7 @@ func TestWritableReplicaThatReplaysNeverBecomesPrimary(t *testing.T) {
 func TestReplacedPrimaryServesNothingUntilItIsReplica(t *testing.T) {
 	runOnEachDatabase(t, func(f *fixture) {
 		f.open()
+		f.write()
 		f.failOver()
 		f.hosts[0].Recover()
 		time.Sleep(recoveryTime)
@@ -199,7 +217,7 @@ func TestReplacedPrimaryServesNothingUntilItIsReplica(t *testing.T) {
 		_, err := f.tryWrite(newContext(time.Second))
 		assert.ErrorIs(f, err, poolcluster.ErrNoPrimary)
 		assert.ErrorContains(f, err, "host0: it was replaced as the primary")
-		assert.Empty(f, f.hosts[0].GetCalls())
+		assert.Len(f, f.hosts[0].GetCalls(), 1)
 
 		f.hosts[1].Recover()
 		f.hosts[0].Rebuild(f.hosts[1])

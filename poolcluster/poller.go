@@ -36,6 +36,9 @@ type pollConn struct {
 	generation uint64 // of the pool, before the dial
 }
 
+// connCounts are totals of a member's pool.
+type connCounts struct{ opened, dead uint64 }
+
 // poller polls one member. Every driver call runs on its own goroutine, so that the poll timeout holds even
 // if the driver ignores contexts. One goroutine at a time may call its methods.
 type poller struct {
@@ -47,6 +50,8 @@ type poller struct {
 	conn     *pollConn
 	dialed   chan *pollConn // unbuffered; a dial that has outlasted its poll waits here for the next
 	previous topology.Poll
+	// connCounts are the pool's at the start of the last query, whose answer vouches for those connections.
+	connCounts connCounts
 
 	callCount, dialCount atomic.Int32 // in progress
 	hasLongDial          atomic.Bool
@@ -61,6 +66,10 @@ func (p *poller) poll(isNeeded bool) topology.Poll {
 	hadConn := p.conn != nil
 	if hadConn {
 		p.query(ctx, &result)
+	}
+	if hadConn && result.Err != nil && result.Failure == topology.Missed {
+		// The pool then checks its connections, so that no statement is sent to a host that may have failed.
+		p.pool.GetSessions().MarkAllSuspect()
 	}
 	// An error on an old connection, as after a restart, says nothing about the server.
 	if !hadConn || result.Err != nil && ctx.Err() == nil {
@@ -144,6 +153,8 @@ func (p *poller) dial(ctx context.Context, isNeeded bool, failed chan<- topology
 
 // query fills in result. After an error p.conn is nil, and is closed once the driver has returned.
 func (p *poller) query(ctx context.Context, result *topology.Poll) {
+	sessions := p.pool.GetSessions()
+	p.connCounts = connCounts{sessions.OpenedConnCount(), sessions.DeadConnCount()}
 	conn, answers := p.conn, make(chan topology.Poll)
 	p.conn = nil
 	p.startCall(func(queryCtx context.Context) {

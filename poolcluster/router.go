@@ -106,7 +106,7 @@ func (h *host) getLoad(now time.Time) (load topology.Load) {
 // an earlier position.
 func (c *cluster) mayServe(s *snapshot, index int, mark topology.Mark, now time.Time) bool {
 	return index == s.Primary ||
-		s.MayServe(index, mark, now) && s.hosts[index].counts.deadConns == c.sessions[index].DeadConnCount()
+		s.MayServe(index, mark, now) && s.hosts[index].connCounts.dead == c.sessions[index].DeadConnCount()
 }
 
 // borrowFrom returns errChooseAgain if the member at index stops qualifying before it has a connection.
@@ -136,7 +136,7 @@ func (c *cluster) borrowFrom(s *snapshot, index int, call *call) (*session.Sessi
 	// A poll vouches only for the connections that were open before it. A later one may have reached a
 	// replica that has restarted since.
 	s = c.latest.Load()
-	if index != s.Primary && borrowed.GetNumber() > s.hosts[index].counts.openedConns {
+	if index != s.Primary && borrowed.GetNumber() > s.hosts[index].connCounts.opened {
 		s, err = c.waitForPoll(call.ctx, index, c.hosts[index].requests)
 	}
 	if err != nil || index != s.Primary && !c.mayServe(s, index, call.mark, time.Now()) {
@@ -163,7 +163,7 @@ func (c *cluster) waitForPoll(ctx context.Context, index int, requests chan<- st
 	requestPoll(requests)
 	for {
 		s := c.latest.Load()
-		if s.hosts[index].counts.polls > pollCount {
+		if s.hosts[index].pollNumber > pollCount {
 			return s, nil
 		}
 		if err := c.waitForNext(ctx, s); err != nil {

@@ -181,7 +181,9 @@ func (t *Tracker) updateFreshness(index int) {
 	latest, first := t.history.findLatestIn(m.status.Position), m.firstWritable
 	m.freshAt = latest.sentAt
 	// A promoted replica has the primary's earlier commits too. Only later ones show that it still replicates.
-	if first.position != nil && latest.sentAt.After(first.sentAt) && !first.position.Contains(latest.position) {
+	hasLaterCommit := first.position != nil && latest.sentAt.After(first.sentAt) &&
+		!first.position.Contains(latest.position)
+	if hasLaterCommit && !m.isReplaced { // A replaced primary is the origin of those commits.
 		m.isReplaying = true
 	}
 }

@@ -83,8 +83,8 @@ func (t *Tracker) checkMember(index int) error {
 		return nil
 	case m.pollErr != nil:
 		return m.pollErr
-	case m.status.IsWritable && t.isStarting():
-		return errors.New("it is writable, and other members have not answered their first poll yet")
+	case t.isStarting():
+		return errors.New("other members have not answered their first poll yet")
 	case m.status.IsWritable && t.hasInitialConflict():
 		return errWritable
 	case m.status.IsWritable:
@@ -104,7 +104,7 @@ func (v *View) MayServe(index int, mark Mark, now time.Time) bool {
 	switch {
 	case index == v.Primary:
 		return true
-	case !mark.IsReadOnly || !m.isReplica || v.IsStarting:
+	case !mark.IsReadOnly || !m.isReplica:
 		return false
 	case mark.HasAfter && !m.FreshAt.After(mark.After): // At equal times, the poll may have preceded the commit.
 		return false

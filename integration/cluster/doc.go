@@ -1,0 +1,3 @@
+// Package cluster tests package poolcluster on real servers that replicate, as an unprivileged user. With -v
+// it logs what it measures.
+package cluster
