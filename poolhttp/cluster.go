@@ -34,14 +34,19 @@ type clusterMonitor struct {
 }
 
 // buildReport takes the reports of all pools. It reuses the primary's health check, so that a cluster causes
-// no more round trips than its members.
+// no more round trips than its members. It amends the report of a healthy pool whose member serves no calls.
 func (m clusterMonitor) buildReport(ctx context.Context, pools []poolReport) clusterReport {
 	members, err := m.findMembers(ctx)
 	report := clusterReport{Name: m.name, Members: []memberReport{}}
 	findings := []string{describeClusterError(err)}
 	isUnhealthy := err != nil
 	for i, member := range members {
-		memberPool := pools[m.firstPoolIndex+i]
+		memberPool := &pools[m.firstPoolIndex+i]
+		if member.Err != nil && memberPool.Status == statusHealthy {
+			// The pool's own check ignores lag, and notices an outage seconds after the cluster's poll does.
+			memberPool.Status = statusDegraded
+			memberPool.Reason = "The cluster sends no calls to this member."
+		}
 		report.Members = append(report.Members, newMemberReport(memberPool.Name, member))
 		switch {
 		case err != nil: // The table of members has the details.
@@ -86,7 +91,7 @@ func describeClusterError(err error) string {
 	case err == nil:
 		return ""
 	case errors.Is(err, poolcluster.ErrNoPrimary):
-		return "There is no primary, so writes wait for one until they time out."
+		return "There is no primary, so writes fail."
 	case errors.Is(err, pool.ErrClosed):
 		return "The cluster is closed."
 	}

@@ -49,12 +49,13 @@ func TestClusterHandlersAgreeThroughLagOutageAndPromotion(t *testing.T) {
 		assert.Equal(t, "replica", members[2].Role)
 		assert.InDelta(t, 20, members[2].Lag.Seconds(), 1)
 		assert.Contains(t, members[2].Error, "exceeds the max lag")
+		assert.Equal(t, statusDegraded, getPools(t, page)[2].Status)
 
 		f.Hosts[2].SetPaused(false)
 		f.Hosts[0].Update(func(s *fakecluster.Settings) { s.DialErr = errDial })
 		f.Hosts[0].Crash()
 		synctest.Sleep(3 * time.Second)
-		members = assertState(statusUnhealthy, "There is no primary, so writes wait for one until they time out.",
+		members = assertState(statusUnhealthy, "There is no primary, so writes fail.",
 			"cluster 1: not ready: there is no primary\n")
 		assert.Equal(t, "unavailable", members[0].Role)
 		assert.NotEmpty(t, members[0].Error)
