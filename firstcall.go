@@ -34,7 +34,6 @@ func (p *pool) setCancelReset(c *pooledConn, cancel context.CancelFunc) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	c.cancelReset = cancel
-	c.mayBeQueued = cancel != nil
 }
 
 // unblockFirstCallsLocked gives one idle connection's session to each first call that is slow. It returns when to

@@ -39,3 +39,29 @@ func TestSessionLimitBelowMaxSizeFailsNoCall(t *testing.T) {
 		})
 	}
 }
+
+func TestBurstAtSessionLimitLeavesSessionsForAnotherProcess(t *testing.T) {
+	t.Parallel()
+	const allowed, callers = 8, 20
+	runConcurrentSubtests(t, allDrivers, func(t *testing.T, d sqlDriver) {
+		server := d.getSharedServer(t)
+		login := server.NewLogin(t)
+		require.NoError(t, server.LimitSessions(login.User, allowed))
+		runBurst := func(db client) calls {
+			return runConcurrently(callers, func() calls {
+				return runSequentially(t, 25, testTimeout, db.newExecWork(d.sleep10ms))
+			})
+		}
+		first := d.openPool(t, server.DSNFor(login), callers)
+		first.warmConns(t, allowed)
+		require.Empty(t, runBurst(first).listErrors())
+
+		require.Eventually(t, func() bool {
+			sessions, err := server.ListSessions(login.User)
+			return err == nil && len(sessions) == 2
+		}, testTimeout, 10*pollInterval)
+		second := d.openPool(t, server.DSNFor(login), callers)
+		second.warmConns(t, allowed-2)
+		assert.Empty(t, runBurst(second).listErrors())
+	})
+}

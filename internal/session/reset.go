@@ -27,7 +27,13 @@ func (s *Session) NeedsFirstReset() bool { return s.needsFirstReset }
 
 // RunFirstReset calls the driver's ResetSession as a hook. If it fails, the session is marked for closing.
 func (s *Session) RunFirstReset(ctx context.Context) error {
-	err := s.resetDriver(ctx)
+	watched := &watchedContext{Context: ctx}
+	s.markCallStart(pingCall)
+	defer s.Activity.markCallEnd()
+	err := s.resetDriver(watched)
+	if err == nil && watched.wasDoneCalled.Load() {
+		s.markHealthy()
+	}
 	if err != nil && ctx.Err() != nil {
 		s.MarkForClose(Discarded)
 	}

@@ -83,6 +83,15 @@ func TestCallersBeyondSessionPoolerSizeGetReturnedSessions(t *testing.T) {
 	}
 }
 
+func TestCallersBeyondSessionPoolerSizeGetReturnedSessionsIfResetDoesNotPing(t *testing.T) {
+	runWithFixture(t, func(f *fixture) {
+		f.startSessionPooler(20, 2*time.Second)
+		f.server.SetFault(fake.Reset, nil) // as with pgx's OptionShouldPing
+		f.openPool(withDriver("pgx"), pool.WithMaxSize(50))
+		assert.Less(f, f.runQueriesWithTimeout(30, time.Minute), 5*time.Second)
+	})
+}
+
 func TestCallerWithBlockedFirstResetTakesIdleConn(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
 		f.server.SetFault(fake.Reset, func(call fake.Call) error {
@@ -126,6 +135,7 @@ func TestTimeoutInFirstResetMatchesContextError(t *testing.T) {
 func TestLongFirstQueryClosesAtMostOneIdleConn(t *testing.T) {
 	for driverName, expectedCloses := range map[string]int{"postgres": 1, "pgx": 0, "mysql": 0} {
 		runWithFixture(t, func(f *fixture) {
+			f.server.SetFault(fake.Reset, delayBy(ms)) // It waits for the server, as pgx's does.
 			f.server.SetFault(fake.Query, delayBy(5*time.Minute))
 			f.openWarmPool(8, withDriver(driverName))
 			held := f.borrowConns(8)
