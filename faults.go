@@ -29,9 +29,6 @@ type recentFaults struct {
 func (p *pool) countTimeoutLocked(now clock.Instant) {
 	p.counters.totals.Timeouts++
 	p.counters.recent.timeouts.Add(now)
-	if len(p.active) >= p.sizeLimit {
-		p.counters.recent.fullPoolTimeouts.Add(now)
-	}
 }
 
 func (p *pool) countDialFailureLocked(err error, now clock.Instant) {

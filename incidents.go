@@ -71,6 +71,8 @@ func (p *pool) recordWaitErrorLocked(err *waitError, now clock.Instant) {
 	kind, message := limitIncident, "pool: callers are timing out at a full pool"
 	if err.isCausedByDials() {
 		kind, message = dialWaitIncident, "pool: callers are timing out while they wait for dials"
+	} else if err.backgroundLimit == 0 {
+		p.counters.recent.fullPoolTimeouts.Add(now)
 	}
 	isFirst := p.log.RecordEvent(kind, now)
 	if isFirst {

@@ -207,15 +207,13 @@ func (s symptoms) describeTimeouts() string {
 		return ""
 	}
 	var cause string
-	switch fullPoolCount := s.faults.FullPoolTimeouts.Count; fullPoolCount {
-	case timeouts.Count:
-		cause = "because the pool was full"
-	case 0:
-		cause = "although the pool was not full"
-	default:
-		cause = fmt.Sprintf("%d of them because the pool was full", fullPoolCount)
+	fullPoolCount := s.faults.FullPoolTimeouts.Count
+	if fullPoolCount >= timeouts.Count {
+		cause = " because the pool was full"
+	} else if fullPoolCount > 0 {
+		cause = fmt.Sprintf(", %d of them because the pool was full", fullPoolCount)
 	}
-	return fmt.Sprintf("%s got no connection in the last minute, %s, most recently %s.",
+	return fmt.Sprintf("%s got no connection in the last minute%s, most recently %s.",
 		formatCount(timeouts.Count, "caller"), cause, formatAge(timeouts.Age))
 }
 

@@ -38,6 +38,13 @@ func startQueries(ctx context.Context, f fixture, count int) {
 	}
 }
 
+func delayCalls(f fixture, op fakedriver.Op, delay time.Duration) {
+	f.Server.SetFault(op, func(fakedriver.Call) error {
+		time.Sleep(delay)
+		return nil
+	})
+}
+
 // startTraffic starts one query in each interval until the test ends.
 func startTraffic(t *testing.T, f fixture, interval time.Duration) {
 	go func() {
@@ -140,7 +147,7 @@ func TestRejectedCallersDegradePoolForAMinuteAtAnyPollInterval(t *testing.T) {
 		handler := NewDebugHandler(f.Connector)
 		for _, age := range []string{"17s", "34s", "51s"} {
 			synctest.Sleep(17 * time.Second)
-			reason := "5 callers got no connection in the last minute, because the pool was full, most recently " +
+			reason := "5 callers got no connection in the last minute because the pool was full, most recently " +
 				age + " ago."
 			assert.Equal(t, diagnosis{Status: statusDegraded, Reason: reason}, getDiagnosis(t, handler))
 		}
@@ -149,18 +156,27 @@ func TestRejectedCallersDegradePoolForAMinuteAtAnyPollInterval(t *testing.T) {
 	})
 }
 
+func TestRejectionDuringFirstDialIsBlamedOnFullPool(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, pool.WithMaxSize(1), pool.WithMaxWait(0))
+		delayCalls(f, fakedriver.Connect, 10*time.Millisecond)
+		startQueries(t.Context(), f, 20)
+		synctest.Sleep(time.Second)
+		assert.Regexp(t, "^19 callers got no connection in the last minute because the pool was full",
+			getDiagnosis(t, NewDebugHandler(f.Connector)).Reason)
+	})
+}
+
 func TestTimeoutDuringDialIsNotBlamedOnFullPool(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t)
-		f.Server.SetFault(fakedriver.Connect, func(fakedriver.Call) error {
-			time.Sleep(time.Second)
-			return nil
-		})
+		delayCalls(f, fakedriver.Connect, time.Second)
 		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 		defer cancel()
 		require.ErrorIs(t, f.DB.PingContext(ctx), context.DeadlineExceeded)
 		synctest.Sleep(2 * time.Second)
-		assert.Contains(t, getDiagnosis(t, NewDebugHandler(f.Connector)).Reason, "although the pool was not full")
+		assert.Equal(t, "1 caller got no connection in the last minute, most recently 2s ago.",
+			getDiagnosis(t, NewDebugHandler(f.Connector)).Reason)
 	})
 }
 
@@ -213,10 +229,7 @@ func TestTransactionIsLeakOnlyAfterThresholdWithoutStatement(t *testing.T) {
 func TestSlowStatementIsNoLeakWhenItEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t, pool.WithLeakThreshold(5*time.Second))
-		f.Server.SetFault(fakedriver.Query, func(fakedriver.Call) error {
-			time.Sleep(time.Minute)
-			return nil
-		})
+		delayCalls(f, fakedriver.Query, time.Minute)
 		f.LeakRows(t, "select 1")
 		assert.Equal(t, statusHealthy, getDiagnosis(t, NewDebugHandler(f.Connector)).Status)
 	})
@@ -256,7 +269,7 @@ func TestDiagnosisOfExhaustedPoolAgreesWithFiguresAtEachPoll(t *testing.T) {
 		synctest.Wait()
 		report = getPools(t, handler)[0]
 		assert.Equal(t, statusDegraded, report.Status)
-		assert.Regexp(t, `^\d+ callers got no connection in the last minute, because the pool was full`, report.Reason)
+		assert.Regexp(t, `^\d+ callers got no connection in the last minute because the pool was full`, report.Reason)
 	})
 }
 

@@ -34,7 +34,7 @@ var GetFaults func(driver.Connector) Faults
 // Faults says which of the faults that pool.Stats totals are recent, and which are in progress.
 type Faults struct {
 	Timeouts         recent.Events
-	FullPoolTimeouts recent.Events // those of Timeouts at the size limit
+	FullPoolTimeouts recent.Events // those of Timeouts that the size limit caused
 	DialFailures     recent.Events
 	RotationFailures recent.Events
 	Closes           map[string]recent.Events `json:"-"` // by the name of the close reason
