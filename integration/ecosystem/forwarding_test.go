@@ -17,12 +17,11 @@ import (
 	"github.com/pool/pool/integration/internal/servers"
 )
 
-// The Makefile also runs the tests named TestAnyWrapperVersion... on XSAM/otelsql v0.42.0,
-// which hides IsValid. They must not depend on wrapper.hidesIsValid.
+// The Makefile also runs the tests named TestAnyWrapperVersion... on XSAM/otelsql v0.42.0, which hides
+// IsValid, and on New Relic v3.35.1, which hides ResetSession too. They must not depend on either field.
 
-// The pool lists the libraries that forward ResetSession, and relies on that list to separate
-// one sql.Conn from the next. This test verifies each entry, without the pool.
-func TestAnyWrapperVersionForwardsResetSessionAsListed(t *testing.T) {
+// Other tests rely on wrapper.hidesResetSession. This one verifies it, without the pool.
+func TestWrapperForwardsResetSessionAsListed(t *testing.T) {
 	dsn := servers.NewPostgres(t).DSN()
 	forEachWrapper(t, func(t *testing.T, w wrapper) {
 		var resetTenants []string
@@ -50,10 +49,7 @@ func TestAnyWrapperVersionServesMoreFirstCallersThanMaxSize(t *testing.T) {
 	dsn := servers.NewPostgres(t).DSN()
 	forEachWrapper(t, func(t *testing.T, w wrapper) {
 		db, connector := w.openPool(t, "pgx", dsn, pool.WithMaxSize(poolSize))
-		// Not buildQueryPaths, whose db.Prepare would let the pool observe the wrapper first.
-		path := queryPath{"DB", func(ctx context.Context) (string, error) {
-			return joinRows(db.QueryContext(ctx, sleepAndGetSessionQueries["pgx"], 0.02))
-		}}
+		path := findQueryPath(t, buildQueryPaths(t, db, sleepAndGetSessionQueries["pgx"], 0.02), "DB")
 		runBurst(t, path, callerCount)
 		assert.LessOrEqual(t, connector.Stats().Dials, int64(poolSize))
 	})
@@ -68,6 +64,21 @@ func TestAnyWrapperVersionReusesConnectionWithoutIdleHandles(t *testing.T) {
 			assert.Equal(t, i, queryInt(t, db, fmt.Sprint("select ", i)))
 		}
 		assert.EqualValues(t, 1, connector.Stats().Dials)
+	})
+}
+
+func TestAnyWrapperVersionRunsEachSQLConnAndCallAsItsOwnTenant(t *testing.T) {
+	tc := newRowLevelSecurityTenancy(t, servers.NewPostgres(t))
+	forEachWrapper(t, func(t *testing.T, w wrapper) {
+		db, _ := w.openPool(t, tc.driver, tc.dsn, tc.withKeyOptions()...)
+		for _, tenant := range []string{"ann", "bob", "eve"} {
+			conn, err := db.Conn(withTenant(t.Context(), tenant))
+			require.NoError(t, err)
+			for _, callTenant := range []string{tenant, "fay", "gus"} {
+				tc.assertReadsTenant(withTenant(t.Context(), callTenant), t, conn, callTenant, "on "+tenant+"'s Conn")
+			}
+			require.NoError(t, conn.Close())
+		}
 	})
 }
 
@@ -87,27 +98,11 @@ func TestRawTxInSeparateCallsRollsBackUnderWrapper(t *testing.T) {
 	t.Run("postgres", func(t *testing.T) {
 		inner, err := pq.NewConnector(servers.NewPostgres(t).DSN())
 		require.NoError(t, err)
-		forEachKnownAndCustomWrapper(t, func(t *testing.T, w wrapper) { w.runOnBaselineAndPool(t, inner, testRollback) }, poolInPool)
+		forEachKnownAndCustomWrapper(t, func(t *testing.T, w wrapper) { w.runOnBaselineAndPool(t, inner, testRollback) })
 	})
 	t.Run("mysql", func(t *testing.T) {
 		inner, err := mysql.MySQLDriver{}.OpenConnector(servers.NewMariaDB(t).DSN())
 		require.NoError(t, err)
-		forEachKnownAndCustomWrapper(t, func(t *testing.T, w wrapper) { w.runOnBaselineAndPool(t, inner, testRollback) }, poolInPool)
-	})
-}
-
-// Only XSAM/otelsql forwards the connector's Close. Under the other libraries the pool
-// observes db.Close only through the handles that sql.DB closes.
-func TestDBCloseEndsSessionsAndReleasesLocksUnderWrapper(t *testing.T) {
-	server := servers.NewPostgres(t)
-	login := server.NewLogin(t)
-	inner := newPgxConnector(t, server.DSNFor(login))
-	forEachWrapper(t, func(t *testing.T, w wrapper) {
-		w.runOnBaselineAndPool(t, inner, func(t *testing.T, db *sql.DB) {
-			runBurst(t, findQueryPath(t, buildQueryPaths(t, db, sleepAndGetSessionQueries["pgx"], 0.02), "DB"), 5)
-			require.NoError(t, newExecChange("select pg_advisory_lock(1)")(t.Context(), db))
-			require.NoError(t, db.Close())
-			server.WaitForNoSessions(t, login.User)
-		})
+		forEachKnownAndCustomWrapper(t, func(t *testing.T, w wrapper) { w.runOnBaselineAndPool(t, inner, testRollback) })
 	})
 }

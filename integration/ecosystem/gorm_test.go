@@ -1,6 +1,7 @@
 package ecosystem
 
 import (
+	"database/sql"
 	"errors"
 	"fmt"
 	"testing"
@@ -43,13 +44,7 @@ func TestGORMRunsWithoutClosingConnections(t *testing.T) {
 		for _, prepare := range []bool{false, true} {
 			t.Run(fmt.Sprint("PrepareStmt=", prepare), func(t *testing.T) {
 				db, connector := d.openPool(t, pool.WithMaxSize(maxSize))
-				dialector := postgres.New(postgres.Config{Conn: db})
-				if d.driver == "mysql" {
-					dialector = mysql.New(mysql.Config{Conn: db})
-				}
-				orm, err := gorm.Open(dialector, &gorm.Config{PrepareStmt: prepare, TranslateError: true, Logger: logger.Discard})
-				require.NoError(t, err)
-
+				orm := d.openGORM(t, db, prepare)
 				storeAuthors(t, orm)
 				nestTransactions(t, orm)
 				before := connector.Stats().StatementMisses
@@ -62,6 +57,16 @@ func TestGORMRunsWithoutClosingConnections(t *testing.T) {
 			})
 		}
 	})
+}
+
+func (d database) openGORM(t *testing.T, db *sql.DB, prepares bool) *gorm.DB {
+	dialector := postgres.New(postgres.Config{Conn: db})
+	if d.driver == "mysql" {
+		dialector = mysql.New(mysql.Config{Conn: db})
+	}
+	orm, err := gorm.Open(dialector, &gorm.Config{PrepareStmt: prepares, TranslateError: true, Logger: logger.Discard})
+	require.NoError(t, err)
+	return orm
 }
 
 func storeAuthors(t *testing.T, orm *gorm.DB) {

@@ -3,6 +3,9 @@ package ecosystem
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -11,6 +14,7 @@ import (
 
 	"github.com/pool/pool"
 	"github.com/pool/pool/integration/internal/servers"
+	"github.com/pool/pool/internal/testutil/fakewrapper"
 )
 
 // isolationCase is one combination of PostgreSQL driver, tenant options and wrapper, on a
@@ -34,6 +38,10 @@ func forEachIsolationCase(t *testing.T, test func(*testing.T, isolationCase)) {
 	} {
 		for _, tc.driver = range []string{"pgx", "postgres"} {
 			t.Run(name+"/"+tc.driver, func(t *testing.T) {
+				if name == "only borrow hook" { // Under a wrapper it needs a session key.
+					test(t, isolationCase{tc, noWrapper, opts})
+					return
+				}
 				forEachKnownAndCustomWrapper(t, func(t *testing.T, w wrapper) { test(t, isolationCase{tc, w, opts}) })
 			})
 		}
@@ -61,6 +69,9 @@ func TestReusedContextPointerReadsCurrentTenantsRows(t *testing.T) {
 			for _, tenant := range []string{"ann", "bob", "", "ann"} {
 				ctx.tenant.Store(tenant)
 				actual, err := path.read(ctx)
+				if c.mayRefuseEmptyKey(path, tenant, err) {
+					continue
+				}
 				require.NoError(t, err, path.name)
 				assert.Equal(t, formatSecret(tenant), actual, path.name)
 			}
@@ -68,7 +79,6 @@ func TestReusedContextPointerReadsCurrentTenantsRows(t *testing.T) {
 	})
 }
 
-// The pool has observed nothing about its wrapper when these calls start.
 func TestFirstQueriesOnNewDBReadOwnTenantsRows(t *testing.T) {
 	forEachIsolationCase(t, func(t *testing.T, c isolationCase) {
 		db := c.openDB(t)
@@ -81,18 +91,20 @@ func TestFirstQueriesOnNewDBReadOwnTenantsRows(t *testing.T) {
 // If bob's hook ran inside ann's transaction, his ROLLBACK would restore her tenant.
 func TestRollbackOnConnDoesNotRestoreTenantOfOpenRawTx(t *testing.T) {
 	forEachIsolationCase(t, func(t *testing.T, c isolationCase) {
+		c.opts = append(slices.Clip(c.opts), pool.WithMaxSize(1))
 		db, bob := c.openDB(t), withTenant(t.Context(), "bob")
-		_, err := db.ExecContext(withTenant(t.Context(), "ann"), "begin")
-		require.NoError(t, err)
+		for _, begin := range []string{"begin", "BEGIN NOT DEFERRABLE", "BEGIN -- rollback on error"} {
+			_, err := db.ExecContext(withTenant(t.Context(), "ann"), begin)
+			require.NoError(t, err)
+			c.assertReadsTenant(bob, t, db, "bob", "before the rollback")
 
-		conn, err := db.Conn(bob)
-		require.NoError(t, err)
-		defer conn.Close()
-		for _, query := range []string{"begin", "rollback"} {
-			_, err = conn.ExecContext(bob, query)
-			require.NoError(t, err, query)
+			conn, err := db.Conn(bob)
+			require.NoError(t, err)
+			_, err = conn.ExecContext(bob, "rollback")
+			require.NoError(t, err)
+			c.assertReadsTenant(bob, t, conn, "bob", "after the rollback of "+begin)
+			require.NoError(t, conn.Close())
 		}
-		c.assertReadsTenant(bob, t, conn, "bob", "after the rollback")
 	})
 }
 
@@ -103,7 +115,11 @@ func TestConnWithoutTenantDoesNotInheritTenantOfEarlierPing(t *testing.T) {
 		conn, err := db.Conn(context.Background())
 		require.NoError(t, err)
 		defer conn.Close()
-		c.assertReadsTenant(context.Background(), t, conn, "", "after ann's ping")
+		actual, err := joinRows(conn.QueryContext(context.Background(), c.getSecretsQuery(), ""))
+		if !c.mayRefuseEmptyKey(queryPath{name: "Conn"}, "", err) {
+			require.NoError(t, err)
+			assert.Equal(t, formatSecret(""), actual)
+		}
 	})
 }
 
@@ -138,14 +154,13 @@ func TestConnQueuedBySetMaxOpenConnsKeepsTenantOrReturnsError(t *testing.T) {
 	})
 }
 
-// With SetMaxIdleConns(0) no handle is reused, so the pool never observes ResetSession.
 func TestConnKeepsTenantAndLockWithoutIdleHandles(t *testing.T) {
 	tc := newRowLevelSecurityTenancy(t, servers.NewPostgres(t))
 	releaseLocks := func(ctx context.Context, s pool.Session) error {
 		return s.Exec(ctx, "select pg_advisory_unlock_all()")
 	}
-	forEachWrapperThatForwardsResetSession(t, func(t *testing.T, w wrapper) {
-		db, _ := w.openPool(t, tc.driver, tc.dsn, pool.WithBorrowHook(bindTenant), pool.WithReturnHook(releaseLocks))
+	forEachWrapper(t, func(t *testing.T, w wrapper) {
+		db, _ := w.openPool(t, tc.driver, tc.dsn, tc.withKeyOptions(pool.WithReturnHook(releaseLocks))...)
 		db.SetMaxIdleConns(0)
 		ann := withTenant(t.Context(), "ann")
 		conn, err := db.Conn(ann)
@@ -154,10 +169,48 @@ func TestConnKeepsTenantAndLockWithoutIdleHandles(t *testing.T) {
 		_, err = conn.ExecContext(ann, "select pg_advisory_lock(1)")
 		require.NoError(t, err)
 
-		tc.assertReadsTenant(context.Background(), t, conn, "ann", "at the second call")
+		tc.assertReadsTenant(ann, t, conn, "ann", "at the second call")
 		assert.Equal(t, 1, queryInt(t, db, countAdvisoryLocks))
 		require.NoError(t, conn.Close())
 		waitForNoAdvisoryLocks(t, db)
+	})
+}
+
+func TestWrapperThatOverridesOnlyQueryContextReadsOwnRowsOrNamesTheCause(t *testing.T) {
+	tc := newRowLevelSecurityTenancy(t, servers.NewPostgres(t))
+	w := newResetHidingWrapper("hides contexts", fakewrapper.Config{HidesContexts: true})
+	db, _ := w.openPool(t, tc.driver, tc.dsn, tc.withKeyOptions()...)
+	for _, tenant := range []string{"ann", "bob"} {
+		tc.assertReadsTenant(withTenant(t.Context(), tenant), t, db, tenant, "db.Query")
+		_, err := db.PrepareContext(withTenant(t.Context(), tenant), tc.getSecretsQuery())
+		assert.ErrorContains(t, err, "without a context")
+	}
+}
+
+func TestTenantSetByWrappersOwnQueryAppliesToItsCaller(t *testing.T) {
+	tc := newRowLevelSecurityTenancy(t, servers.NewPostgres(t))
+	tc.newExecFunc(t)(`create function set_tenant(name text) returns text
+		language sql as $$ select set_config('app.tenant', name, false) $$`)
+	w := newCustomWrapper("sets the tenant", fakewrapper.Config{
+		HidesIsValid: true,
+		BeforeStatement: func(ctx context.Context, conn driver.ExecerContext) error {
+			args := []driver.NamedValue{{Ordinal: 1, Value: getTenant(ctx)}}
+			_, err := conn.ExecContext(ctx, "select set_tenant($1)", args)
+			return err
+		},
+	})
+	forEachSetters(t, func(t *testing.T, s setters) {
+		db, _ := w.openPool(t, tc.driver, tc.dsn, pool.WithMaxSize(4))
+		s.apply(db)
+		var callers sync.WaitGroup
+		for _, tenant := range tenants[:8] {
+			callers.Go(func() {
+				for range 50 {
+					tc.assertReadsTenant(withTenant(t.Context(), tenant), t, db, tenant, "db.Query")
+				}
+			})
+		}
+		callers.Wait()
 	})
 }
 

@@ -44,8 +44,8 @@ func (w wrapper) openPool(t *testing.T, driver, dsn string, opts ...pool.Option)
 	require.NoError(t, err)
 	db := w.openDB(connector)
 	t.Cleanup(func() {
-		if w.hidesIsValid {
-			db.SetMaxIdleConns(0) // Until then the pool cannot know that a sql.Conn was closed.
+		if w.name != noWrapper.name {
+			db.SetMaxIdleConns(0) // Until then the pool may not know that a sql.Conn was closed.
 		}
 		waitForReturns(t, connector)
 		assert.NoError(t, db.Close())

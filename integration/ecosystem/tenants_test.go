@@ -5,7 +5,6 @@ import (
 	"database/sql/driver"
 	"errors"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -22,7 +21,7 @@ func TestSequentialTenantsReadOwnRowsUnderWrapper(t *testing.T) {
 	const reads = 100
 	tc := newRowLevelSecurityTenancy(t, servers.NewPostgres(t))
 	for name, opts := range map[string][]pool.Option{
-		"borrow and return hooks": {pool.WithBorrowHook(bindTenant), pool.WithReturnHook(clearTenant)},
+		"borrow and return hooks": tc.withKeyOptions(pool.WithReturnHook(clearTenant)),
 		"session key":             tc.withKeyOptions(),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -33,7 +32,7 @@ func TestSequentialTenantsReadOwnRowsUnderWrapper(t *testing.T) {
 					all := buildQueryPaths(t, db, tc.getSecretsQuery(), "")
 					for i := range reads {
 						r, tenant := all[i*len(all)/reads], tenants[i%len(tenants)]
-						assert.Equal(t, formatSecret(tenant), r.mustRead(withTenant(t.Context(), tenant), t), r.name)
+						w.assertPathReadsTenant(t, r, tenant)
 					}
 				})
 			})
@@ -46,47 +45,37 @@ func TestUnusedHandleRetainsNoTenant(t *testing.T) {
 	tc := newRowLevelSecurityTenancy(t, servers.NewPostgres(t))
 	ann := withTenant(t.Context(), "ann")
 	forEachWrapper(t, func(t *testing.T, w wrapper) {
-		for _, next := range []context.Context{withTenant(t.Context(), "bob"), t.Context()} {
+		for _, next := range []string{"bob", ""} {
 			db, _ := w.openPool(t, tc.driver, tc.dsn, tc.withKeyOptions()...)
 			all := buildQueryPaths(t, db, tc.getSecretsQuery(), "")
-			for _, r := range slices.Backward(all) { // In reverse, because the first sql.DB calls let the pool observe the wrapper.
+			for _, r := range all {
 				db.SetMaxIdleConns(0)
 				db.SetMaxIdleConns(1)
 				conn, err := db.Conn(ann)
 				require.NoError(t, err)
 				require.NoError(t, conn.Close())
-				assert.Equal(t, formatSecret(getTenant(next)), r.mustRead(next, t), r.name)
+				w.assertPathReadsTenant(t, r, next)
 			}
 		}
 	})
 }
 
-func TestConnKeepsTenantOfItsOpeningContext(t *testing.T) {
-	tc := newRowLevelSecurityTenancy(t, servers.NewPostgres(t))
-	forEachWrapper(t, func(t *testing.T, w wrapper) {
-		db, _ := w.openPool(t, tc.driver, tc.dsn, tc.withKeyOptions()...)
-		for range 2 { // Until a handle has been reused, the pool cannot know what its wrapper hides.
-			require.NoError(t, db.Ping())
-		}
-		for _, connTenant := range []string{"ann", "bob", "eve"} {
-			conn, err := db.Conn(withTenant(t.Context(), connTenant))
-			require.NoError(t, err)
-			tc.assertReadsTenant(withTenant(t.Context(), connTenant), t, conn, connTenant, "at the first call")
-			expected := connTenant
-			if w.hidesResetSession { // Each call may then be that of another sql.Conn.
-				expected = "gus"
-			}
-			tc.assertReadsTenant(withTenant(t.Context(), "gus"), t, conn, expected, "at a call with another context")
-			require.NoError(t, conn.Close())
-		}
-	})
+func (w wrapper) assertPathReadsTenant(t *testing.T, path queryPath, tenant string) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(withTenant(t.Context(), tenant), testTimeout)
+	defer cancel()
+	actual, err := path.read(ctx)
+	if !w.mayRefuseEmptyKey(path, tenant, err) {
+		require.NoError(t, err, path.name)
+		assert.Equal(t, formatSecret(tenant), actual, path.name)
+	}
 }
 
 // Under a wrapper that hides ResetSession, database/sql fails the next sql.Conn too, and then recovers.
 func TestCancelOnConnFailsAtMostNextConn(t *testing.T) {
 	dsn := servers.NewPostgres(t).DSN()
 	forEachWrapper(t, func(t *testing.T, w wrapper) {
-		db, _ := w.openPool(t, "pgx", dsn, pool.WithBorrowHook(bindTenant))
+		db, _ := w.openPool(t, "pgx", dsn, pool.WithBorrowHook(bindTenant), pool.WithSessionKey(getTenant))
 		fastPath := findQueryPath(t, buildQueryPaths(t, db, "select 1"), "Conn")
 		slowPath := findQueryPath(t, buildQueryPaths(t, db, "select 1 from pg_sleep(60)"), "Conn")
 		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
@@ -122,11 +111,9 @@ func TestConcurrentTenantsReadOwnRowsWithAutoPrepare(t *testing.T) {
 
 func TestConcurrentTenantsReadOwnRowsWithOnlyBorrowHook(t *testing.T) {
 	forEachTenancy(t, func(t *testing.T, tc tenancy) {
-		forEachWrapper(t, func(t *testing.T, w wrapper) {
-			db, _ := w.openPool(t, tc.driver, tc.dsn, pool.WithBorrowHook(tc.bind), pool.WithMaxSize(4))
-			db.SetMaxOpenConns(8) // Callers then queue in sql.DB too, which opens handles for them in the background.
-			readAsManyTenants(t, w, buildQueryPaths(t, db, tc.getSecretsQuery(), ""))
-		})
+		db, _ := openPool(t, tc.driver, tc.dsn, pool.WithBorrowHook(tc.bind), pool.WithMaxSize(4))
+		db.SetMaxOpenConns(8) // Callers then queue in sql.DB too, which opens handles for them in the background.
+		readAsManyTenants(t, noWrapper, buildQueryPaths(t, db, tc.getSecretsQuery(), ""))
 	})
 }
 

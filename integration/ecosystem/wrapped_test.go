@@ -89,7 +89,7 @@ func TestClosedConnStaysActiveIfWrapperHidesIsValid(t *testing.T) {
 		assert.ErrorContains(t, err, "SetMaxIdleConns(0)")
 
 		require.NoError(t, db.Ping())
-		assert.Zero(t, connector.Stats().Active, "after the next call")
+		waitForReturns(t, connector)
 
 		db.SetMaxIdleConns(0)
 		pingAndCloseConn()
@@ -106,16 +106,16 @@ func TestConnKeepsItsSessionUnderWrapper(t *testing.T) {
 			conn, err := db.Conn(t.Context())
 			require.NoError(t, err)
 			defer conn.Close()
-			pinnedSession, err := joinRows(conn.QueryContext(t.Context(), query, 0))
+			heldSession, err := joinRows(conn.QueryContext(t.Context(), query, 0))
 			require.NoError(t, err)
 
 			for _, r := range buildQueryPaths(t, db, query, 0) {
-				assert.NotEqual(t, pinnedSession, r.mustRead(t.Context(), t), r.name)
+				assert.NotEqual(t, heldSession, r.mustRead(t.Context(), t), r.name)
 			}
 			connector.Refresh()
 			later, err := joinRows(conn.QueryContext(t.Context(), query, 0))
 			require.NoError(t, err)
-			assert.Equal(t, pinnedSession, later)
+			assert.Equal(t, heldSession, later)
 		})
 	})
 }
@@ -157,7 +157,7 @@ func TestMaxLifetimeRetiresSessionsUnderWrapper(t *testing.T) {
 }
 
 // signalConnClosed makes a call on the sql.DB. Without ResetSession the pool cannot
-// distinguish consecutive sql.Conns, and keeps the session pinned until such a call.
+// distinguish consecutive sql.Conns, and keeps the session borrowed until such a call.
 func signalConnClosed(t *testing.T, db *sql.DB, w wrapper, r queryPath) {
 	if w.hidesResetSession && r.usesConn() {
 		_, err := db.Exec("select 1")

@@ -3,6 +3,7 @@ package ecosystem
 import (
 	"database/sql"
 	"database/sql/driver"
+	"strings"
 	"testing"
 
 	"contrib.go.opencensus.io/integrations/ocsql"
@@ -67,6 +68,13 @@ var (
 		{name: "ocsql", openDB: openWithOcsql, hidesIsValid: true, hidesResetSession: true},
 	}
 )
+
+// mayRefuseEmptyKey reports whether err is the documented refusal of a sql.Conn with no tenant. If the
+// wrapper hides ResetSession, that looks like a later call of the previous sql.Conn.
+func (w wrapper) mayRefuseEmptyKey(path queryPath, tenant string, err error) bool {
+	isRefused := err != nil && strings.Contains(err.Error(), "its context has no session key")
+	return isRefused && w.hidesResetSession && path.usesConn() && tenant == ""
+}
 
 func forEachWrapper(t *testing.T, test func(*testing.T, wrapper)) {
 	for _, w := range wrappers {

@@ -36,6 +36,8 @@ const (
 	Reprepare
 	// Stmt is an execution of a sql.Stmt.
 	Stmt
+	// AmbiguousStmt is never detected. It stands for Stmt if either sql.DB or a sql.Conn may have prepared it.
+	AmbiguousStmt
 	// Conn is a call on a sql.Conn.
 	Conn
 	// Tx is a call on a sql.Tx.

@@ -218,8 +218,14 @@ func (h *Handle) ensureSession(ctx context.Context, site caller.CallSite) error 
 	if err := h.matchMember(ctx); err != nil {
 		return err
 	}
+	if site == caller.DBPing {
+		return nil // It runs no statement, and sql.DB would not retry it after a refusal.
+	}
 	if err := h.matchKey(ctx); err != nil {
 		return err
+	}
+	if h.lastCaller == dbCaller && !h.session.hasRowsOrTx() && ctx != noContext {
+		h.session.borrow.ctx = ctx // The caller that began the borrow may have left, and cancelled its context.
 	}
 	return h.rerunUndoneHooks(ctx)
 }

@@ -88,9 +88,9 @@ func (h *Handle) matchKey(ctx context.Context) error {
 func (h *Handle) borrowAtCall(ctx context.Context) error {
 	var err error
 	switch {
-	case h.borrowContext == nil && h.isFromOpener:
+	case h.borrowContext == nil && h.isFromOpener && ctx != noContext:
 		err = h.borrowForQueuedCaller(ctx)
-	case h.borrowContext == nil:
+	case h.borrowContext == nil || h.hasOtherKey(ctx):
 		err = h.borrowSession(ctx)
 	case h.lastCaller != dbCaller: // A sql.Conn belongs to the context given to sql.DB.Conn.
 		err = h.borrowSession(withValuesOf(ctx, h.borrowContext))
@@ -104,6 +104,15 @@ func (h *Handle) borrowAtCall(ctx context.Context) error {
 		h.isFromOpener = false
 	}
 	return err
+}
+
+// hasOtherKey reports whether ctx has a session key, and h.borrowContext has a different one.
+func (h *Handle) hasOtherKey(ctx context.Context) bool {
+	if h.shared == nil {
+		return false
+	}
+	key := h.shared.GetKey(ctx)
+	return key != "" && key != h.shared.GetKey(h.borrowContext)
 }
 
 // borrowForQueuedCaller borrows for a handle from sql.DB's opener, which never

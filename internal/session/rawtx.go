@@ -95,10 +95,13 @@ func (h *Handle) isCallOnConn(st *stmt) bool {
 // looks the same on the stack whether sql.DB or a sql.Conn prepared it.
 func (st *stmt) detectSite() caller.CallSite {
 	site := caller.DetectCallSite()
-	if site == caller.Stmt && st != nil && st.isOnConn {
+	switch {
+	case site != caller.Stmt || st != nil && st.isShared():
+		return site
+	case st != nil && st.isOnConn:
 		return caller.Conn
 	}
-	return site
+	return caller.AmbiguousStmt
 }
 
 func (s *Session) beginRawTx() {

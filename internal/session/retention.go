@@ -51,8 +51,9 @@ func (h *Handle) trackCaller(ctx context.Context, site caller.CallSite) {
 	}
 	h.isUnderDB = h.isUnderDB || site != caller.Unknown
 
-	// A wrapper's own ResetSession runs within DBConnect.
-	isNewCaller := site == caller.DBPing || site == caller.DBConnect || site != caller.Unknown && h.lastCaller != previous
+	hasChangedKind := h.lastCaller != unknownCaller && h.lastCaller != previous
+	isInWrappersReset := site == caller.DBConnect
+	isNewCaller := hasChangedKind || isInWrappersReset || site == caller.DBPing
 	switch {
 	case previous != unknownCaller && isNewCaller:
 		h.endBorrowForNewCaller(nil)

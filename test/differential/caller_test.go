@@ -5,8 +5,11 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
+
+	"github.com/pool/pool"
 )
 
 // unreachedTimeout exceeds the virtual duration of any run.
@@ -15,9 +18,9 @@ const unreachedTimeout = 1000 * time.Hour
 // caller runs the steps of one program on a sql.DB.
 type caller struct {
 	*fixture
-	db      *sql.DB
-	wrapper *wrapper // nil for plain database/sql
-	model   *model   // nil for the pool
+	db    *sql.DB
+	pool  *pool.Connector // nil for plain database/sql
+	model *model          // nil for the pool
 
 	mutableContext *mutableContext
 	stmtsByQuery   map[string]*sql.Stmt // from sql.DB.PrepareContext
@@ -31,6 +34,7 @@ type callResult struct {
 	err  error
 	// lacksTenant is set for a call on a sql.Conn whose context has no tenant.
 	lacksTenant bool
+	isOnConn    bool // on a sql.Conn or sql.Tx
 }
 
 func (f *fixture) newCaller(db *sql.DB) *caller {
@@ -47,9 +51,10 @@ type executor interface {
 // request is a step in progress.
 type request struct {
 	step
-	ctx        context.Context
-	executor   executor
-	tenantLoss tenantLoss
+	ctx      context.Context
+	executor executor
+	// tenants lists the step's tenant, and those of its later calls. A call with no tenant may run as any.
+	tenants *[]string
 }
 
 // recordResult reports whether err is nil.
@@ -70,7 +75,7 @@ func (c *caller) newStepContext(s step) context.Context {
 }
 
 func (c *caller) runStep(s step) {
-	r := request{step: s, ctx: c.newStepContext(s), executor: c.db}
+	r := request{step: s, ctx: c.newStepContext(s), executor: c.db, tenants: &[]string{s.Tenant}}
 	if s.Context == deadlineContext {
 		var cancel context.CancelFunc
 		r.ctx, cancel = context.WithTimeout(r.ctx, unreachedTimeout)
@@ -90,7 +95,6 @@ func (c *caller) runStep(s step) {
 }
 
 func (c *caller) runOnConn(r request) {
-	r.tenantLoss = c.getTenantLoss(r.step)
 	conn, err := c.db.Conn(r.ctx)
 	if !c.recordResult("DB.Conn", err) {
 		return
@@ -161,6 +165,14 @@ func (c *caller) runEvent(r request, s statement) {
 		c.isNextReplyLate.Store(true)
 	case lateReply:
 		c.isNextReplyLate.Store(true)
+	case refresh:
+		if c.pool != nil {
+			c.pool.Refresh()
+		}
+	case pingWithNoTenant:
+		if r.executor == c.db {
+			c.recordResult("DB.Ping", c.db.Ping())
+		}
 	case pingFirst:
 		c.runStatement(r, statement{SQL: pingSQL})
 	case insertBatch:
@@ -173,10 +185,14 @@ func (c *caller) runEvent(r request, s statement) {
 
 func (c *caller) runStatement(r request, s statement) {
 	ctx, allowedTenants := r.ctx, []string{r.Tenant}
-	if s.OmitsTenant && r.executor != c.db {
-		ctx = context.Background()
+	switch {
+	case s.OtherTenant != "":
+		ctx, allowedTenants = context.WithValue(ctx, tenantKey{}, s.OtherTenant), []string{s.OtherTenant}
+		*r.tenants = append(*r.tenants, s.OtherTenant)
+	case r.executor != c.db && (s.OmitsTenant || r.Tenant == ""):
+		ctx, allowedTenants = context.Background(), slices.Clone(*r.tenants)
 	}
-	if r.tenantLoss == inAllCalls || r.tenantLoss == inCallsThatOmitIt && s.OmitsTenant {
+	if r.Scope == onConn && c.canLoseConnContext(s) {
 		allowedTenants = append(allowedTenants, "")
 	}
 	if r.Context == deadlineContext {
@@ -201,7 +217,7 @@ func (c *caller) runStatement(r request, s statement) {
 	if err == nil {
 		err = c.execute(ctx, r.executor, s, query, args...)
 	}
-	c.results = append(c.results, callResult{boundQuery, err, r.Scope == onConn && getTenant(ctx) == ""})
+	c.results = append(c.results, callResult{boundQuery, err, r.Scope == onConn && getTenant(ctx) == "", r.executor != c.db})
 }
 
 // execute runs query by the method that s selects.

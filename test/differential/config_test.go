@@ -1,6 +1,7 @@
 package differential_test
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/pool/pool"
 	fake "github.com/pool/pool/internal/testutil/fakedriver"
+	"github.com/pool/pool/internal/testutil/fakewrapper"
 )
 
 // config describes the driver, the pool, and the layers above the pool.
@@ -25,8 +27,8 @@ type config struct {
 	StatementCache int // -1 for the default
 	AutoPrepare    bool
 	Hooks          hookMode
-	Nesting        nestingMode
-	Wrapper        wrapperConfig
+	HasWrapper     bool
+	Wrapper        fakewrapper.Config
 	Setters        dbSetters
 }
 
@@ -38,18 +40,15 @@ const (
 	borrowHook     hookMode = "borrow hook"
 	bothHooks      hookMode = "borrow and return hooks"
 	sessionKeyHook hookMode = "borrow hook with a session key"
+	// sessionKeyAndReturnHook replaces bothHooks under a wrapper, as sessionKeyHook replaces borrowHook.
+	sessionKeyAndReturnHook hookMode = "borrow and return hooks with a session key"
+	// wrapperHook uses no hook of the pool. The wrapper sets the tenant before each ad hoc statement.
+	wrapperHook hookMode = "wrapper's own statement"
 	// driverResetHook uses no hook of the pool. The driver's ResetSession sets the tenant, as with pgx's OptionResetSession.
 	driverResetHook hookMode = "driver's ResetSession"
 )
 
-// nestingMode is whether one pool wraps another, and which of the two has the hooks.
-type nestingMode string
-
-const (
-	singlePool   nestingMode = ""
-	hooksOnOuter nestingMode = "pool in a pool, hooks on the outer pool"
-	hooksOnInner nestingMode = "pool in a pool, hooks on the inner pool"
-)
+func (m hookMode) hasKey() bool { return m == sessionKeyHook || m == sessionKeyAndReturnHook }
 
 // dbSetters holds the limits that an application has left on its sql.DB. The zero value calls no setter.
 type dbSetters struct {
@@ -66,15 +65,32 @@ func drawConfig(t *rapid.T, hookModes ...hookMode) config {
 		StatementCache: rapid.SampledFrom([]int{-1, 1, 0}).Draw(t, "statement cache"),
 		AutoPrepare:    rapid.SampledFrom([]bool{false, false, true}).Draw(t, "auto-prepare"),
 		Hooks:          rapid.SampledFrom(hookModes).Draw(t, "hooks"),
-		Nesting:        rapid.SampledFrom([]nestingMode{singlePool, singlePool, singlePool, singlePool, hooksOnOuter, hooksOnInner}).Draw(t, "nesting"),
-		Wrapper:        drawWrapperConfig(t),
 		Setters:        drawSetters(t),
+	}
+	c.HasWrapper = rapid.IntRange(0, 3).Draw(t, "wrapper") > 0 || c.Hooks == wrapperHook
+	if c.HasWrapper {
+		c.Wrapper = drawWrapperConfig(t)
+		keyedModes := map[hookMode]hookMode{borrowHook: sessionKeyHook, bothHooks: sessionKeyAndReturnHook}
+		c.Hooks = cmp.Or(keyedModes[c.Hooks], c.Hooks)
 	}
 	if c.MaxSize != 1 {
 		c.InitialSize = rapid.SampledFrom([]int{0, 3}).Draw(t, "initial size")
 	}
 	return c
 }
+
+func drawWrapperConfig(t *rapid.T) fakewrapper.Config {
+	return fakewrapper.Config{
+		HidesIsValid:        rapid.Bool().Draw(t, "hides IsValid"),
+		HidesResetSession:   rapid.Bool().Draw(t, "hides ResetSession"),
+		HidesPing:           rapid.Bool().Draw(t, "hides Ping"),
+		HidesClose:          rapid.Bool().Draw(t, "hides Close"),
+		ConnectsOnGoroutine: drawRarely(t, "connects on a goroutine"),
+		ExtraFrames:         rapid.SampledFrom([]int{0, 0, 100}).Draw(t, "extra frames"),
+	}
+}
+
+func drawRarely(t *rapid.T, label string) bool { return rapid.IntRange(0, 3).Draw(t, label) == 3 }
 
 func drawSetters(t *rapid.T) dbSetters {
 	if !rapid.Bool().Draw(t, "setters") {
@@ -91,8 +107,8 @@ func drawSetters(t *rapid.T) dbSetters {
 // pooledDB is a sql.DB with the layers of a config beneath it.
 type pooledDB struct {
 	*sql.DB
-	pool    *pool.Connector // the outer pool, if there are two
-	wrapper *wrapper
+	pool    *pool.Connector
+	wrapper *fakewrapper.Wrapper
 }
 
 func (c config) openPooledDB(inner driver.Connector) pooledDB {
@@ -101,7 +117,7 @@ func (c config) openPooledDB(inner driver.Connector) pooledDB {
 		options = append(options, pool.WithDriverName(c.DriverName))
 	}
 	if c.MaxSize > 0 {
-		// WithMaxWait keeps callers with a long deadline from waiting for connections that closed sql.Conns have pinned.
+		// WithMaxWait keeps callers with a long deadline from waiting for connections that closed sql.Conns retain.
 		options = append(options, pool.WithMaxSize(c.MaxSize), pool.WithMaxWait(time.Minute))
 	}
 	if c.StatementCache >= 0 {
@@ -110,24 +126,25 @@ func (c config) openPooledDB(inner driver.Connector) pooledDB {
 	if c.AutoPrepare {
 		options = append(options, pool.WithAutoPrepare())
 	}
-	withHooks := append(c.Hooks.getOptions(), options...)
-	var connector *pool.Connector
-	switch c.Nesting {
-	case singlePool:
-		connector = pool.NewConnector(inner, withHooks...)
-	case hooksOnOuter:
-		connector = pool.NewConnector(pool.NewConnector(inner, options...), withHooks...)
-	case hooksOnInner:
-		connector = pool.NewConnector(pool.NewConnector(inner, withHooks...), options...)
+	p := pool.NewConnector(inner, append(c.Hooks.getOptions(), options...)...)
+	w := &fakewrapper.Wrapper{Connector: p, Config: c.Wrapper}
+	if c.Hooks == wrapperHook {
+		w.Config.BeforeStatement = func(ctx context.Context, conn driver.ExecerContext) error {
+			_, err := conn.ExecContext(ctx, "SELECT set_tenant('"+getTenant(ctx)+"')", nil)
+			return err
+		}
 	}
-	w := &wrapper{Connector: connector, config: c.Wrapper}
-	db := sql.OpenDB(w.getConnector())
+	var connector driver.Connector = p
+	if c.HasWrapper {
+		connector = w.GetConnector()
+	}
+	db := sql.OpenDB(connector)
 	if c.Setters.IsSet {
 		db.SetMaxOpenConns(c.Setters.MaxOpen)
 		db.SetMaxIdleConns(c.Setters.MaxIdle)
 		db.SetConnMaxLifetime(c.Setters.MaxLifetime)
 	}
-	return pooledDB{db, connector, w}
+	return pooledDB{db, p, w}
 }
 
 const (
@@ -143,9 +160,10 @@ func (m hookMode) getOptions() []pool.Option {
 		return s.Exec(ctx, hookSQLPrefix+"'', false)")
 	})
 	return map[hookMode][]pool.Option{
-		borrowHook:     {setTenant},
-		bothHooks:      {setTenant, clearTenant},
-		sessionKeyHook: {setTenant, pool.WithSessionKey(getTenant)},
+		borrowHook:              {setTenant},
+		bothHooks:               {setTenant, clearTenant},
+		sessionKeyHook:          {setTenant, pool.WithSessionKey(getTenant)},
+		sessionKeyAndReturnHook: {setTenant, clearTenant, pool.WithSessionKey(getTenant)},
 	}[m]
 }
 

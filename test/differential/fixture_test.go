@@ -129,15 +129,11 @@ func (f *fixture) getLastConnID() int {
 // driver, and statement that ran as a tenant other than its caller's.
 func (f *fixture) closeAndCheck(db pooledDB) {
 	synctest.Sleep(time.Minute)
-	// If the wrapper hides Close, only the closing of a driver.Conn shows the pool that sql.DB has closed.
-	// That does not reach an inner pool, or a driver.Conn that has had no call with sql.DB on its stack.
-	isCloseVisible := !f.config.Wrapper.HidesClose ||
-		db.Stats().Idle > 0 && f.config.Nesting == singlePool && !f.config.Wrapper.ConnectsOnGoroutine
 	if err := db.Close(); err != nil {
 		f.addViolation("sql.DB.Close returned %v", err)
 	}
 	synctest.Sleep(time.Minute)
-	if count := f.server.GetState().Sockets; isCloseVisible && count > 0 {
+	if count := f.server.GetState().Sockets; !f.config.Wrapper.HidesClose && count > 0 {
 		f.addViolation("%d connections are open after sql.DB.Close", count)
 	}
 	_ = db.pool.Close() // Needed only if the wrapper hides Close.

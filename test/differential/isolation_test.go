@@ -1,6 +1,7 @@
 package differential_test
 
 import (
+	"database/sql"
 	"database/sql/driver"
 	"errors"
 	"strings"
@@ -24,20 +25,41 @@ func TestConcurrentTenantsRunEachStatementAsItsCallersTenant(t *testing.T) {
 var tenantPrograms = programSpace{
 	scopes:  []scope{onDB, onConn, onConn, inCommittedTx, inRolledBackTx, inFailingTx},
 	tenants: []string{"a", "b", "", "c"},
-	sql: rapid.SampledFrom([]string{
-		selectSQL, selectSQL, beginSQL, rollbackSQL, insertSQL, commitSQL, pingSQL, "set statement_timeout = 5000",
-		"savepoint s", "rollback to savepoint s", "abort",
-	}),
+	sql: rapid.SampledFrom(append([]string{
+		selectSQL, selectSQL, selectSQL, rollbackSQL, pingSQL, "set statement_timeout = 5000",
+		"savepoint s", "rollback to savepoint s", "abort", stopAutocommitSQL,
+	}, basicSQL...)),
+	events:        append([]event{refresh, pingWithNoTenant}, commonEvents...),
 	canOmitTenant: true,
-}.newGenerator()
+}
 
 func checkIsolation(t *rapid.T, callerCount int) {
-	c := drawConfig(t, borrowHook, sessionKeyHook, bothHooks, driverResetHook)
-	if c.Hooks == driverResetHook {
+	c := drawConfig(t, borrowHook, sessionKeyHook, bothHooks, sessionKeyAndReturnHook, driverResetHook, wrapperHook)
+	space := tenantPrograms
+	switch {
+	case c.Hooks == driverResetHook:
 		// If a wrapper hides ResetSession, database/sql never runs this hook.
 		c.DriverName, c.Interfaces, c.Wrapper.HidesResetSession = "pgx", fake.NoValidator, false
+	case c.Hooks == wrapperHook:
+		c.Interfaces = fake.Full // The wrapper's statement needs ExecContext.
+		space.tenants = []string{"a", "b", "c"}
+		space.canOmitTenant = false
+		space.canChangeTenant = true
+	case c.Hooks.hasKey():
+		space.canChangeTenant = true
 	}
-	programs := rapid.SliceOfN(tenantPrograms, callerCount, callerCount).Draw(t, "programs")
+	if c.HasWrapper && c.Hooks.hasKey() {
+		c.Wrapper.CallsOnGoroutine = drawRarely(t, "calls on a goroutine")
+		c.Wrapper.CachesStatements = drawRarely(t, "caches statements")
+		c.Wrapper.HidesContexts = drawRarely(t, "hides contexts")
+		c.Wrapper.HidesIsValid = c.Wrapper.HidesIsValid || c.Wrapper.HidesContexts
+	}
+	programs := rapid.SliceOfN(space.newGenerator(), callerCount, callerCount).Draw(t, "programs")
+	if c.Hooks == wrapperHook {
+		for _, p := range programs {
+			p.removePrepares() // The wrapper does not set the tenant for those.
+		}
+	}
 	rapid.SyncTest(t, func(t *rapid.T) {
 		f := newFixture(c)
 		f.runConcurrently(programs)
@@ -54,7 +76,8 @@ func (f *fixture) runConcurrently(programs []program) []*caller {
 	var wg sync.WaitGroup
 	for i, p := range programs {
 		c := f.newCaller(db.DB)
-		c.wrapper, callers[i] = db.wrapper, c
+		c.pool = db.pool
+		callers[i] = c
 		wg.Go(func() {
 			for _, s := range p {
 				c.runStep(s)
@@ -66,20 +89,47 @@ func (f *fixture) runConcurrently(programs []program) []*caller {
 	return callers
 }
 
+func (p program) removePrepares() {
+	for _, s := range p {
+		for i := range s.Statements {
+			s.Statements[i].IsPrepared = false
+		}
+	}
+}
+
 // checkErrors records a violation for each error that the pool is not documented to return.
 func (c *caller) checkErrors() {
 	canFillPool := c.config.MaxSize > 0 && c.callerCount > c.config.MaxSize
+	isConnClosed := false // database/sql closes a sql.Conn after an error that matches ErrBadConn.
 	for _, result := range c.results {
+		isConnClosed = isConnClosed && result.call != "DB.Conn"
 		switch {
 		case result.err == nil, result.isRefusedCommit():
 		case errors.Is(result.err, errSerializationFailure), errors.Is(result.err, errCommitInterrupted):
 		case canFillPool && errors.Is(result.err, pool.ErrLimitReached):
-		case canFillPool && c.canWaitInSQLDB() && c.config.Wrapper.HidesIsValid && errors.Is(result.err, driver.ErrBadConn):
-			// When sql.Conns pin every connection, ResetSession rejects the handles that timed
-			// out. A caller waiting under SetMaxOpenConns can get one on each of its retries.
 		case c.canWaitInSQLDB() && result.lacksTenant && strings.Contains(result.err.Error(), "SetMaxOpenConns"):
+		case isConnClosed && errors.Is(result.err, sql.ErrConnDone):
+		case c.isExpectedKeyRefusal(result):
+			isConnClosed = errors.Is(result.err, driver.ErrBadConn)
 		default:
 			c.addViolation("%q returned an unexpected error: %v", result.call, result.err)
 		}
 	}
+}
+
+// isExpectedKeyRefusal reports whether the call was refused because of its session key. A call on the sql.DB
+// is retried until a new handle accepts it, unless SetMaxOpenConns keeps giving it retained ones.
+func (c *caller) isExpectedKeyRefusal(result callResult) bool {
+	message := result.err.Error()
+	switch {
+	case !c.config.Hooks.hasKey() || !strings.Contains(message, "the call was not sent"):
+		return false
+	case strings.Contains(message, "without a context"):
+		return c.config.Wrapper.HidesContexts
+	case strings.Contains(message, "has no session key") && !c.config.HasWrapper:
+		return false
+	case result.call == "DB.Ping", result.call == pingSQL && !result.isOnConn: // sql.DB does not retry a ping.
+		return c.config.Wrapper.CallsOnGoroutine
+	}
+	return result.isOnConn || c.canWaitInSQLDB() && c.config.Wrapper.HidesCallerChange()
 }

@@ -3,14 +3,14 @@ package differential_test
 import (
 	"database/sql/driver"
 	"errors"
-	"slices"
+	"strings"
 )
 
 // model applies the pool's documented differences to a sequential run on plain database/sql:
 //
 //   - A raw SQL transaction left open on a sql.Conn is rolled back after Close.
 //   - A raw SQL transaction is rolled back when the session key changes.
-//   - After either rollback, the next raw COMMIT fails unsent, unless a BEGIN or ROLLBACK comes first.
+//   - After either rollback, the next raw COMMIT fails unsent, if only queries and writes come first.
 //   - A transaction whose Commit failed does not reach the next borrower.
 //   - A failed Commit, or a panic in a driver.Valuer, may close the connection.
 type model struct {
@@ -33,8 +33,8 @@ func (m *model) runStep(s step, observed stepObservation) {
 	c := m.caller
 	session, _ := c.server.GetSession(c.getLastConnID())
 	// A wrapper that hides IsValid and ResetSession makes two consecutive sql.Conns look like one.
-	isSameConn := (s.Scope == onConn || s.Scope == onUnclosedConn) && c.config.Wrapper.hidesBorrowerChange() && observed.reusedDriverConn
-	changesKey := c.config.Hooks == sessionKeyHook && s.Tenant != m.sessionKey
+	isSameConn := (s.Scope == onConn || s.Scope == onUnclosedConn) && c.config.Wrapper.HidesCallerChange() && observed.reusedDriverConn
+	changesKey := c.config.Hooks.hasKey() && s.Tenant != m.sessionKey
 	if session.InTx && m.isTxOnConn && !isSameConn || session.InTx && changesKey {
 		c.server.AbortTx(c.getLastConnID())
 		m.refusesCommit = true
@@ -56,13 +56,14 @@ func (m *model) runStep(s step, observed stepObservation) {
 
 // interceptStatement returns the error that the pool returns instead of sending query, if any.
 func (m *model) interceptStatement(s scope, query string) error {
-	switch {
-	case isBeginSQL(query):
-		m.isTxOnConn, m.refusesCommit = s == onConn, false
-	case query == rollbackSQL:
+	refusesCommit := m.refusesCommit
+	if !strings.HasPrefix(query, "select") && !strings.HasPrefix(query, "insert") && query != pingSQL {
 		m.refusesCommit = false
-	case query == commitSQL && m.refusesCommit:
-		m.refusesCommit = false
+	}
+	if isBeginSQL(query) {
+		m.isTxOnConn = s == onConn
+	}
+	if isCommitSQL(query) && refusesCommit {
 		return errCommitRefused
 	}
 	return nil
@@ -75,33 +76,13 @@ func (m *model) closeSession() {
 	}
 }
 
-// tenantLoss is which calls on a sql.Conn may run with no tenant. No call may run as another tenant.
-type tenantLoss int
-
-const (
-	inNoCall tenantLoss = iota
-	inCallsThatOmitIt
-	inAllCalls
-)
-
-// getTenantLoss lists the cases in which the pool cannot use the context given to
-// sql.DB.Conn, and returns no error for that. It must be called before sql.DB.Conn.
-func (c *caller) getTenantLoss(s step) tenantLoss {
-	if c.wrapper == nil || !slices.ContainsFunc(s.Statements, func(s statement) bool { return s.OmitsTenant }) {
-		return inNoCall
+// canLoseConnContext lists the cases in which the pool cannot use the context given to sql.DB.Conn, and
+// returns no error for that. The statement s may then run with no tenant, but never as another.
+func (c *caller) canLoseConnContext(s statement) bool {
+	if c.config.Hooks == driverResetHook {
+		// The pool cannot tell that ResetSession reads the context, so the context of the first call decides.
+		return c.canWaitInSQLDB()
 	}
-	wrapper := c.config.Wrapper
-	// The pool cannot distinguish this sql.Conn from the next, so each call uses its own context.
-	isAmbiguous := wrapper.IsPresent && (wrapper.hidesBorrowerChange() || !c.wrapper.hasShownBorrowerChange.Load())
-	switch {
-	case (wrapper.ConnectsOnGoroutine || c.config.Nesting == hooksOnInner) && c.canWaitInSQLDB():
-		// The pool with the hooks cannot detect that the caller waited, so the first call's context decides.
-		return inAllCalls
-	case c.config.Hooks == driverResetHook && (isAmbiguous || c.canWaitInSQLDB()):
-		// The pool cannot tell that ResetSession reads the context, and does not repeat it on a stateful session.
-		return inAllCalls
-	case isAmbiguous:
-		return inCallsThatOmitIt
-	}
-	return inNoCall
+	isWaitHidden := c.config.Wrapper.ConnectsOnGoroutine && c.canWaitInSQLDB()
+	return s.OmitsTenant && (isWaitHidden || c.config.Wrapper.HidesCallerChange())
 }

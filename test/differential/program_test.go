@@ -53,8 +53,9 @@ type statement struct {
 	SQL         string
 	IsQuery     bool // run with QueryContext instead of ExecContext
 	IsPrepared  bool
-	IsInlined   bool // the number is a literal instead of an argument
-	OmitsTenant bool // on a sql.Conn or sql.Tx, the context of the call has no tenant
+	IsInlined   bool   // the number is a literal instead of an argument
+	OmitsTenant bool   // on a sql.Conn or sql.Tx, the context of the call has no tenant
+	OtherTenant string // replaces the tenant of the step in the context of the call
 }
 
 func (s statement) String() string { return formatFields(s) }
@@ -71,37 +72,43 @@ const (
 	lateReply         event = "late reply"
 	idleThenLateReply event = "idle 2s, late reply" // delays the health check
 	pingFirst         event = "ping"
+	pingWithNoTenant  event = "ping with no tenant"
+	refresh           event = "Refresh"
 	// insertBatch runs 20 inserts by the statement's method. If they are prepared and
 	// inlined, the statement cache evicts, and the pool closes statements in the background.
 	insertBatch event = "20 inserts"
 )
 
-var events = []event{idle2Seconds, lateReply, idleThenLateReply, idle11Minutes, idle31Minutes, busy32Minutes, pingFirst, insertBatch}
+var commonEvents = []event{idle2Seconds, lateReply, idleThenLateReply, idle11Minutes, idle31Minutes, busy32Minutes, pingFirst, insertBatch}
 
 // The programs use lower case, which distinguishes their SQL from that of the pool and the hooks.
 const (
-	selectSQL   = "select * from items where id = ?"
-	insertSQL   = "insert into items values (?)"
-	beginSQL    = "begin"
-	commitSQL   = "commit"
-	rollbackSQL = "rollback"
-	pingSQL     = "(ping)" // stands for a call to PingContext
+	selectSQL         = "select * from items where id = ?"
+	insertSQL         = "insert into items values (?)"
+	beginSQL          = "begin"
+	commitSQL         = "commit"
+	rollbackSQL       = "rollback"
+	stopAutocommitSQL = "set autocommit = 0"
+	pingSQL           = "(ping)" // stands for a call to PingContext
 )
 
 // basicSQL has duplicates to raise their probability.
-var basicSQL = []string{selectSQL, insertSQL, beginSQL, commitSQL, rollbackSQL, insertSQL, beginSQL}
+var basicSQL = []string{
+	selectSQL, insertSQL, beginSQL, commitSQL, rollbackSQL, insertSQL, beginSQL, insertSQL, commitSQL, selectSQL,
+	"begin not deferrable", "begin -- rollback on error", "begin /*action='commit'*/", "commit -- if nothing failed",
+}
 
 var (
 	postgresStateSQL = []string{
 		"set search_path = one", "set search_path = two", "set local search_path = three", "set statement_timeout = 5000",
-		"select set_config('app.mode', 'batch', false)", "listen jobs",
+		"select set_config('app.mode', 'batch', false)", "listen jobs", "call set_variable(mode, batch)",
 		"set default_transaction_read_only = on", "set default_transaction_read_only = off", "begin read only",
 		"set session characteristics as transaction read only",
 		"select pg_advisory_lock(1)", "select pg_try_advisory_lock(2)", "select pg_advisory_unlock(1)",
 		"create temp table scratch (id int)", "insert into scratch values (?)",
 	}
 	mysqlStateSQL = []string{
-		"use one", "use two", "set @mode = 1", "start transaction", "start transaction read only",
+		"use one", "use two", "set @mode = 1", "call set_variable(mode, batch)", "start transaction", "start transaction read only",
 		"set session transaction read only", "set session transaction read write",
 		"select get_lock('job', 10)", "select release_lock('job')",
 		"create temporary table scratch (id int)", "insert into scratch values (?)",
@@ -120,25 +127,35 @@ func isBeginSQL(query string) bool {
 	return strings.HasPrefix(query, "begin") || strings.HasPrefix(query, "start transaction")
 }
 
+func isCommitSQL(query string) bool { return strings.HasPrefix(query, commitSQL) }
+
 // programSpace lists the values from which a program is drawn.
 type programSpace struct {
-	scopes        []scope
-	tenants       []string
-	sql           *rapid.Generator[string]
-	minStatements int // in each step
-	canOmitTenant bool
+	scopes          []scope
+	tenants         []string
+	sql             *rapid.Generator[string]
+	minStatements   int     // in each step
+	events          []event // commonEvents if nil
+	canOmitTenant   bool
+	canChangeTenant bool
 }
 
 func (space programSpace) newGenerator() *rapid.Generator[program] {
+	if space.events == nil {
+		space.events = commonEvents
+	}
 	statements := rapid.Custom(func(t *rapid.T) statement {
 		s := statement{SQL: space.sql.Draw(t, "sql")}
 		if rapid.IntRange(0, 3).Draw(t, "has event") == 3 {
-			s.Before = rapid.SampledFrom(events).Draw(t, "event")
+			s.Before = rapid.SampledFrom(space.events).Draw(t, "event")
 		}
 		s.IsQuery = rapid.Bool().Draw(t, "query")
 		s.IsPrepared = rapid.Bool().Draw(t, "prepared")
 		s.IsInlined = rapid.Bool().Draw(t, "inlined")
 		s.OmitsTenant = space.canOmitTenant && rapid.Bool().Draw(t, "omits tenant")
+		if space.canChangeTenant && drawRarely(t, "changes tenant") {
+			s.OtherTenant = rapid.SampledFrom([]string{"a", "d"}).Draw(t, "other tenant")
+		}
 		return s
 	})
 	steps := rapid.Custom(func(t *rapid.T) step {

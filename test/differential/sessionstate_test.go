@@ -18,7 +18,7 @@ import (
 // the error, that it does under database/sql. The same rows must be committed.
 func TestSequentialProgramKeepsSessionStateAsDatabaseSQLDoes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		c := drawConfig(t, noHooks, noHooks, borrowHook, bothHooks, sessionKeyHook)
+		c := drawConfig(t, noHooks, noHooks, borrowHook, bothHooks, sessionKeyHook, sessionKeyAndReturnHook)
 		p := drawSequentialProgram(t, c)
 		rapid.SyncTest(t, func(t *rapid.T) {
 			pooled, observations := runOnPool(c, p)
@@ -38,20 +38,19 @@ func drawSequentialProgram(t *rapid.T, c config) program {
 		sql:           rapid.OneOf(rapid.SampledFrom(basicSQL), rapid.SampledFrom(stateSQLByDriver[c.DriverName])),
 		minStatements: 1,
 	}
-	if c.Hooks == noHooks || c.Hooks == sessionKeyHook && c.MaxSize != 1 {
-		// With a session key and free slots, each tenant may get a session of its own.
+	if c.HasWrapper {
+		space.tenants = space.tenants[:2] // The pool would refuse a sql.Conn with no tenant on a retained handle.
+	}
+	if c.Hooks == noHooks || c.Hooks.hasKey() && (c.MaxSize != 1 || c.Wrapper.HidesCallerChange()) {
+		// With a session key and free slots, each tenant may get a session of its own. If the wrapper hides the
+		// change of caller, the pool refuses another tenant's call on a sql.Conn that has left state.
 		space.tenants = space.tenants[:1]
 	}
 	p := space.newGenerator().Draw(t, "program")
 	switch {
 	case c.MaxSize == 1 || !rapid.Bool().Draw(t, "has an open Conn"):
 	case rapid.Bool().Draw(t, "the open Conn is used"):
-		s := &p[rapid.IntRange(0, len(p)-1).Draw(t, "step index")]
-		s.Scope = onUnclosedConn
-		if c.Hooks == sessionKeyHook {
-			// With a session key, a raw transaction left open here makes the pool refuse a COMMIT on another session.
-			s.Statements = append(s.Statements, statement{SQL: rollbackSQL})
-		}
+		p[rapid.IntRange(0, len(p)-1).Draw(t, "step index")].Scope = onUnclosedConn
 	default:
 		// Under a wrapper an unused sql.Conn borrows nothing, whereas under database/sql it
 		// takes the session with its state. The two agree only while there is no state.
@@ -65,14 +64,14 @@ func runOnPool(c config, p program) (*caller, []stepObservation) {
 	f := newFixture(c)
 	db := c.openPooledDB(f.server)
 	caller := f.newCaller(db.DB)
-	caller.wrapper = db.wrapper
+	caller.pool = db.pool
 	defer f.closeAndCheck(db)
 	defer caller.closeUnclosedConn()
 	observations := make([]stepObservation, len(p))
 	for i, s := range p {
-		connectCount := db.wrapper.connectCount.Load()
+		connectCount := db.wrapper.ConnectCount.Load()
 		caller.runStep(s)
-		observations[i].reusedDriverConn = db.wrapper.connectCount.Load() == connectCount
+		observations[i].reusedDriverConn = db.wrapper.ConnectCount.Load() == connectCount
 		switch s.Scope {
 		case thenPanic:
 			synctest.Sleep(2 * lateReplyTime)
@@ -125,7 +124,7 @@ func (c *caller) formatTrace() (trace []string) {
 
 // isRefusedCommit reports whether a raw COMMIT failed with an error that says its transaction was rolled back.
 func (r callResult) isRefusedCommit() bool {
-	return r.call == commitSQL && r.err != nil && !errors.Is(r.err, driver.ErrBadConn) && strings.Contains(r.err.Error(), "rolled back")
+	return isCommitSQL(r.call) && r.err != nil && !errors.Is(r.err, driver.ErrBadConn) && strings.Contains(r.err.Error(), "rolled back")
 }
 
 // findDifference describes the first difference between two traces, or returns "".

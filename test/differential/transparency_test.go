@@ -91,11 +91,7 @@ func TestSequentialProgramGetsSameValuesAndErrorsAsUnderDatabaseSQL(t *testing.T
 			if c.Wrapper.HidesClose {
 				require.NoError(t, db.pool.Close())
 			}
-			expectedState := fake.State{PeakSockets: 1}
-			if c.Nesting != singlePool { // The inner pool may still be closing one connection when it dials the next.
-				expectedState.PeakSockets = server.GetState().PeakSockets
-			}
-			require.Equal(t, expectedState, server.GetState())
+			require.Equal(t, fake.State{PeakSockets: 1}, server.GetState())
 		})
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	fake "github.com/pool/pool/internal/testutil/fakedriver"
+	"github.com/pool/pool/internal/testutil/fakewrapper"
 )
 
 var writePrograms = programSpace{
@@ -44,12 +45,12 @@ func TestConcurrentCallersCommitExactlyTheAcknowledgedRows(t *testing.T) {
 
 // removeSharedRawTxs removes the raw SQL transactions that may continue in another
 // caller's step, as they do under database/sql. Their outcome depends on scheduling.
-func (p program) removeSharedRawTxs(wrapper wrapperConfig) {
+func (p program) removeSharedRawTxs(wrapper fakewrapper.Config) {
 	for i, s := range p {
 		switch {
 		case s.Scope == onDB:
-			p[i].Statements = slices.DeleteFunc(s.Statements, func(s statement) bool { return s.SQL == beginSQL })
-		case s.Scope == onConn && wrapper.hidesBorrowerChange():
+			p[i].Statements = slices.DeleteFunc(s.Statements, func(s statement) bool { return isBeginSQL(s.SQL) })
+		case s.Scope == onConn && wrapper.HidesCallerChange():
 			p[i].Statements = append(p[i].Statements, statement{SQL: rollbackSQL})
 		}
 	}
@@ -65,9 +66,9 @@ func listAcknowledgedRows(results []callResult) (committedRows []string) {
 		case call == "Tx.Commit" && result.err != nil, call == "Tx.Rollback", call == rollbackSQL, call == "Conn.Close":
 			inTx, pendingRows = false, nil
 		case result.err != nil:
-		case call == "DB.BeginTx", call == beginSQL:
+		case call == "DB.BeginTx", isBeginSQL(call):
 			inTx = true
-		case call == "Tx.Commit", call == commitSQL:
+		case call == "Tx.Commit", isCommitSQL(call):
 			inTx = false
 		case isInsert:
 			pendingRows = append(pendingRows, fake.PermanentTable+value)

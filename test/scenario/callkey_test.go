@@ -117,6 +117,12 @@ func TestSQLConnKeepsItsNewKeyAfterItsBorrowFails(t *testing.T) {
 		f.server.SetFault(fake.Exec, nil)
 		require.NoError(f, conn.QueryRowContext(f.Context(), "select 1").Scan(new(int), new(string)))
 		assert.Equal(f, []string{"b"}, f.getQueryTenants())
+
+		f.server.SetFault(fake.Exec, func(call fake.Call) error {
+			return map[bool]error{true: errConstraint}[call.Args[0].Value == "c"]
+		})
+		require.ErrorIs(f, f.queryOn(conn, "c"), errConstraint)
+		assert.NoError(f, f.queryOn(conn, "d"), "the failure of c's hook does not affect d")
 	})
 }
 

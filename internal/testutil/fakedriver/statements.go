@@ -68,6 +68,9 @@ var statementRules = []statementRule{
 	}),
 	newRule(`(?:alter session )?set (\S+) = (\S+)`, setVariable),
 	newRule(`select set_config\('(\S+)', '(\S*)', false\)`, setVariable),
+	newRule(`select set_tenant\('(\w*)'\)`, func(s *session, groups []string) error {
+		return setVariable(s, []string{"app.tenant", groups[0]})
+	}),
 	newRule(`use (\w+)`, func(s *session, groups []string) error { return setVariable(s, []string{"database", groups[0]}) }),
 	newRule(`listen (\w+)`, func(s *session, groups []string) error { return setVariable(s, []string{"channel", groups[0]}) }),
 	newRule(`select (?:pg_advisory_lock|pg_try_advisory_lock|get_lock)\(([^,)]+).*`, acquireLock),

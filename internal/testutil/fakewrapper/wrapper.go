@@ -39,7 +39,8 @@ type Wrapper struct {
 	ConnectCount atomic.Int64
 }
 
-// Wrap returns the connector to pass to sql.OpenDB. inner must be a pool.
+// Wrap returns the connector to pass to sql.OpenDB. inner must be a pool, or have connections with
+// as many methods.
 func (c Config) Wrap(inner driver.Connector) driver.Connector {
 	return (&Wrapper{Connector: inner, Config: c}).GetConnector()
 }
