@@ -38,7 +38,8 @@ func (p *pool) putConnLocked(c *pooledConn, now clock.Instant) {
 	}
 	if p.waiters.Len() > 0 && !p.isAtSizeLimitLocked(otherActiveCount) && !p.needsPingLocked(c, now) {
 		next := p.waiters.Next(p.countFreeBackgroundSlotsLocked(), now)
-		if next != nil && !p.isReservedLocked(c, next.Value.key, now) {
+		// Another key would overwrite c's state, so dispatchWaitersLocked first looks for another connection.
+		if next != nil && (next.Value.key == c.key || !p.exempt.contains(c)) {
 			p.handOffConnLocked(c, next.Value, now)
 			p.maintenanceTimer.ScheduleNoLaterThan(p.getLifetimeLocked(c).ReplaceAt, now)
 			return

@@ -143,7 +143,7 @@ func TestConnQueuedBySetMaxOpenConnsKeepsTenantOrReturnsError(t *testing.T) {
 		defer conn.Close()
 		actual, err := joinRows(conn.QueryContext(context.Background(), c.getSecretsQuery(), ""))
 		if err != nil {
-			assert.ErrorContains(t, err, "SetMaxOpenConns")
+			assert.ErrorContains(t, err, "pass the caller's context")
 			return
 		}
 		expectedTenant := "bob"

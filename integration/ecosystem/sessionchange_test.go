@@ -63,6 +63,7 @@ func TestSessionChangeByBorrowerInvalidatesKey(t *testing.T) {
 			for name, change := range changes {
 				for _, r := range all {
 					require.NoError(t, change(ann, db), name)
+					signalConnClosed(t, db, w, r)
 					assert.Equal(t, formatSecret("ann"), r.mustRead(ann, t), "%s after %s", r.name, name)
 				}
 			}

@@ -26,7 +26,7 @@ type borrowState struct {
 	ddl        ddlScope
 
 	inHook             bool
-	hasUndoneHooks     bool // a rollback may have undone the hooks, which must run again
+	hasUndoneHooks     bool // a rollback or an earlier caller may have undone the hooks, which must run again
 	changedNames       bool // name resolution may have changed, or may change at a rollback
 	leftState          bool // the borrower has run a stateful statement
 	ownsRawTx          bool // the raw transaction is rolled back at the return

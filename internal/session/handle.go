@@ -224,8 +224,8 @@ func (h *Handle) ensureSession(ctx context.Context, site caller.CallSite) error 
 	if err := h.matchKey(ctx); err != nil {
 		return err
 	}
-	if h.lastCaller == dbCaller && !h.session.hasRowsOrTx() && ctx != noContext {
-		h.session.borrow.ctx = ctx // The caller that began the borrow may have left, and cancelled its context.
+	if h.lastCaller == dbCaller && !h.session.hasRowsOrTx() {
+		h.session.adoptCaller(ctx)
 	}
 	return h.rerunUndoneHooks(ctx)
 }

@@ -85,8 +85,8 @@ func (s *Session) initSession(ctx context.Context, key string) error {
 	return err
 }
 
-// rerunUndoneHooks runs the borrow hooks again if a rollback may have undone them. If one fails, the
-// session is discarded.
+// rerunUndoneHooks runs the borrow hooks again if they may have been undone. If one fails, the session
+// is discarded.
 func (h *Handle) rerunUndoneHooks(ctx context.Context) error {
 	s := h.session
 	if !s.borrow.hasUndoneHooks {

@@ -75,6 +75,16 @@ func (h *Handle) isDueToReturn() bool {
 	return borrow.ownsRawTx || borrow.result.RefusedWrite || h.shared.Pool.IsDueToReturn(h.session, canYield)
 }
 
+// adoptCaller prepares the borrow for a call on the sql.DB, which may be from a new caller with the same key.
+func (s *Session) adoptCaller(ctx context.Context) {
+	if ctx != noContext {
+		s.borrow.ctx = ctx // The caller that began the borrow may have left, and cancelled its context.
+	}
+	if s.keyState == keyInvalid {
+		s.borrow.hasUndoneHooks = true
+	}
+}
+
 // ResetSession is called by sql.DB before it gives a retained handle to another caller. It does not report
 // driver.ErrBadConn to have the handle closed, because that would use up sql.DB's three attempts.
 func (h *Handle) ResetSession(ctx context.Context) error {

@@ -51,7 +51,8 @@ func checkIsolation(t *rapid.T, callerCount int) {
 	if c.HasWrapper && c.Hooks.hasKey() {
 		c.Wrapper.CallsOnGoroutine = drawRarely(t, "calls on a goroutine")
 		c.Wrapper.CachesStatements = drawRarely(t, "caches statements")
-		c.Wrapper.HidesContexts = drawRarely(t, "hides contexts")
+		// With only some calls on a goroutine, one of those may fail unsent after a reclaim.
+		c.Wrapper.HidesContexts = drawRarely(t, "hides contexts") && !c.Wrapper.CallsOnGoroutine
 		c.Wrapper.HidesIsValid = c.Wrapper.HidesIsValid || c.Wrapper.HidesContexts
 	}
 	programs := rapid.SliceOfN(space.newGenerator(), callerCount, callerCount).Draw(t, "programs")

@@ -98,6 +98,15 @@ func TestRetainedHandleUnderSteadyLoadFollowsAFailover(t *testing.T) {
 	})
 }
 
+func TestHooksRunAgainForTheCallAfterASessionChange(t *testing.T) {
+	runCases(t, wrapperNames, func(f *fixture, wrapper string) {
+		f.openUnderWrapper(wrapper, newKeyedTenantOptions()...)
+		require.NoError(f, getError(f.db.ExecContext(withTenant(f.Context(), "a"), "set tenant ?", "b")))
+		f.queryAsTenant("a")
+		assert.Equal(f, []string{"set a", "tenant b", "set a"}, f.getHookCalls())
+	})
+}
+
 func TestWaiterIsServedWhileOtherCallersKeepReusingRetainedHandles(t *testing.T) {
 	runCases(t, wrapperNames, func(f *fixture, wrapper string) {
 		f.server.SetFault(fake.Query, delayBy(10*ms))
