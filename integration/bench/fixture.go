@@ -2,6 +2,7 @@ package main
 
 import (
 	"database/sql"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,6 +16,7 @@ const tableRows = 100_000
 // fixture starts each server on first use, and holds the cleanup functions.
 type fixture struct {
 	postgres, mySQL                  func() *servers.Server
+	replicaSet                       func() *servers.ReplicaSet
 	sqlite                           func() string // returns the database file's path
 	serverCleanups, scenarioCleanups []func()
 }
@@ -25,7 +27,8 @@ func newFixture() *fixture {
 		server := mustSucceed(servers.StartPostgres())
 		f.serverCleanups = append(f.serverCleanups, server.Close)
 		seedTable(server.Admin(), "select n, md5(n::text) from generate_series(1, $1::int) n")
-		mustSucceed(server.Admin().Exec("create procedure touch(n integer) language sql as 'update item set name = name where id = n'"))
+		mustSucceed(server.Admin().Exec(
+			"create procedure touch(n integer) language sql as 'update item set name = name where id = n'"))
 		return server.Server
 	})
 	f.mySQL = sync.OnceValue(func() *servers.Server {
@@ -33,9 +36,15 @@ func newFixture() *fixture {
 		f.serverCleanups = append(f.serverCleanups, server.Close)
 		// MariaDB limits a recursive query to 1,000 iterations.
 		seedTable(server.Admin(), `with recursive s(n) as (select 0 union all select n + 1 from s where n < 499)
-			select id, left(sha2(id, 256), 32) from (select 500 * a.n + b.n + 1 as id from s a, s b) ids where id <= ?`)
+			select id, left(sha2(id, 256), 32)
+			from (select 500 * a.n + b.n + 1 as id from s a, s b) ids where id <= ?`)
 		mustSucceed(server.Admin().Exec("create procedure touch(n integer) update item set name = name where id = n"))
 		return server.Server
+	})
+	f.replicaSet = sync.OnceValue(func() *servers.ReplicaSet {
+		set := startReplicaSet()
+		f.serverCleanups = append(f.serverCleanups, set.Close)
+		return set
 	})
 	f.sqlite = sync.OnceValue(func() string {
 		dir := mustSucceed(os.MkdirTemp("", "bench"))
@@ -43,7 +52,8 @@ func newFixture() *fixture {
 		file := filepath.Join(dir, "bench.db")
 		db := mustSucceed(sql.Open("sqlite", file))
 		defer db.Close()
-		seedTable(db, "with recursive s(n) as (select 1 union all select n + 1 from s where n < ?) select n, hex(randomblob(16)) from s")
+		seedTable(db, `with recursive s(n) as (select 1 union all select n + 1 from s where n < ?)
+			select n, hex(randomblob(16)) from s`)
 		return file
 	})
 	return f
@@ -52,6 +62,17 @@ func newFixture() *fixture {
 func seedTable(db *sql.DB, rows string) {
 	mustSucceed(db.Exec("create table item (id integer primary key, name varchar(40))"))
 	mustSucceed(db.Exec("insert into item "+rows, tableRows))
+}
+
+// newScope returns a fixture on the same servers, whose scenario cleanups are its own.
+func (f *fixture) newScope() *fixture {
+	scope := *f
+	scope.scenarioCleanups = nil
+	return &scope
+}
+
+func (f *fixture) closeAfterScenario(closer io.Closer) {
+	f.scenarioCleanups = append(f.scenarioCleanups, func() { _ = closer.Close() })
 }
 
 func (f *fixture) closeScenario() {

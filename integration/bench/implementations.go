@@ -35,7 +35,7 @@ var (
 )
 
 // buildCandidates returns one candidate for each implementation, all measured by prepare.
-func buildCandidates(implementations []string, prepare func(f *fixture, implementation string) func() sample) []candidate {
+func buildCandidates(implementations []string, prepare func(*fixture, string) func() sample) []candidate {
 	var candidates []candidate
 	for _, name := range implementations {
 		candidates = append(candidates, candidate{name, func(f *fixture) func() sample { return prepare(f, name) }})
@@ -43,10 +43,22 @@ func buildCandidates(implementations []string, prepare func(f *fixture, implemen
 	return candidates
 }
 
+// buildRoundCandidates is buildCandidates for a measure that opens its implementation again in every round.
+func buildRoundCandidates(implementations []string, measure func(*fixture, string) sample) []candidate {
+	return buildCandidates(implementations, func(f *fixture, implementation string) func() sample {
+		return func() sample {
+			defer f.closeScenario()
+			return measure(f, implementation)
+		}
+	})
+}
+
 // config holds the settings that every implementation in a scenario receives.
 type config struct {
-	driver           string // pgx unless set
-	maxSize, minSize int
+	driver           string        // pgx unless set
+	login            servers.Login // the administrator unless set
+	maxSize          int           // 0 selects the defaults of the pool and of database/sql
+	minSize          int
 	maxLifetime      time.Duration // 0 selects each implementation's default
 	dialDelay        time.Duration // added to each of pgx's dials
 	roundTrip        time.Duration // latency of a servers.Link to the server; 0 connects directly
@@ -98,24 +110,30 @@ func (f *fixture) open(implementation string, cfg config) *database {
 	db := &database{}
 	switch implementation {
 	case poolName:
-		opts := []pool.Option{pool.WithMaxSize(cfg.maxSize), pool.WithMinSize(cfg.minSize), pool.WithLogger(slog.New(slog.DiscardHandler))}
+		opts := []pool.Option{pool.WithMinSize(cfg.minSize), pool.WithLogger(slog.New(slog.DiscardHandler))}
+		if cfg.maxSize > 0 {
+			opts = append(opts, pool.WithMaxSize(cfg.maxSize))
+		}
 		if cfg.maxLifetime > 0 {
 			opts = append(opts, pool.WithMaxLifetime(cfg.maxLifetime))
 		}
 		connector := pool.NewConnector(f.newConnector(cfg, db), append(opts, cfg.opts...)...)
-		f.scenarioCleanups = append(f.scenarioCleanups, func() { _ = connector.Close() })
-		db.DB, db.pool = cfg.openDB(connector), connector
+		f.closeAfterScenario(connector)
+		db.pool = connector
+		db.DB = cfg.openDB(connector)
 	case baselineName:
 		db.DB = cfg.openDB(f.newConnector(cfg, db))
-		db.SetMaxOpenConns(cfg.maxSize)
-		db.SetMaxIdleConns(cfg.maxSize)
+		if cfg.maxSize > 0 {
+			db.SetMaxOpenConns(cfg.maxSize)
+			db.SetMaxIdleConns(cfg.maxSize)
+		}
 		db.SetConnMaxLifetime(cfg.maxLifetime)
 	case controlName:
 		db.DB = cfg.openDB(newControlPool(f.newConnector(cfg, db), cfg.maxSize))
 	case pgxpoolName:
 		db.DB = stdlib.OpenDBFromPool(f.openPgxpool(cfg, db))
 	}
-	f.scenarioCleanups = append(f.scenarioCleanups, func() { _ = db.Close() })
+	f.closeAfterScenario(db)
 	return db
 }
 
@@ -128,7 +146,8 @@ func (cfg config) openDB(connector driver.Connector) *sql.DB {
 
 func (f *fixture) openPgxpool(cfg config, db *database) *pgxpool.Pool {
 	poolConfig := mustSucceed(pgxpool.ParseConfig(f.postgres().DSN()))
-	poolConfig.ConnConfig, poolConfig.MaxConns, poolConfig.MinConns = f.buildPgxConfig(cfg, db), int32(cfg.maxSize), int32(cfg.minSize)
+	poolConfig.ConnConfig = f.buildPgxConfig(cfg, db)
+	poolConfig.MaxConns, poolConfig.MinConns = int32(cfg.maxSize), int32(cfg.minSize)
 	if cfg.maxLifetime > 0 {
 		// pgxpool's MaxConnLifetimeJitter has a resolution of one second, too coarse for these lifetimes.
 		poolConfig.MaxConnLifetime, poolConfig.HealthCheckPeriod = cfg.maxLifetime, cfg.maxLifetime/10
@@ -161,11 +180,12 @@ func (f *fixture) newConnector(cfg config, db *database) driver.Connector {
 // buildDSN starts a separate link for each database, so that db.link counts only its round trips.
 func (f *fixture) buildDSN(server *servers.Server, cfg config, db *database) string {
 	if cfg.roundTrip == 0 {
-		return server.DSN()
+		return server.DSNFor(cfg.login)
 	}
 	db.link = mustSucceed(servers.StartLink(server.Addr(), cfg.roundTrip))
 	f.scenarioCleanups = append(f.scenarioCleanups, db.link.Close)
-	return server.DSNVia(db.link.Addr())
+	cfg.login.Addr = db.link.Addr()
+	return server.DSNFor(cfg.login)
 }
 
 func (f *fixture) buildPgxConfig(cfg config, db *database) *pgx.ConnConfig {

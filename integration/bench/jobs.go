@@ -21,7 +21,7 @@ func buildBackgroundJobCandidates() []candidate {
 		requests, meanInterval, deadline = 150, 10 * ms, 100 * ms
 	)
 	newConfig := func() config { return config{maxSize: size}.withLink() }
-	return buildPerRoundCandidates(allImplementations, newConfig, size, func(db *database) sample {
+	return buildWarmCandidates(allImplementations, newConfig, size, func(db *database) sample {
 		var (
 			running            errgroup.Group
 			jobs, successCount atomic.Int64
@@ -45,9 +45,7 @@ func buildBackgroundJobCandidates() []candidate {
 
 		query := newPointQueryCall(db, pgxConfig.driver)
 		runOpenLoop(requests, meanInterval, func(int) error {
-			ctx, cancel := context.WithTimeout(context.Background(), deadline)
-			defer cancel()
-			if query(ctx) == nil {
+			if callWithTimeout(deadline, query) == nil {
 				successCount.Add(1)
 			}
 			return nil

@@ -7,20 +7,20 @@ import (
 	"github.com/pool/pool"
 )
 
-const linkRounds = 7
+const linkRounds = 5
 
 // listLinkScenarios returns the scenarios on a link with 1 ms latency, where the round-trip
 // count determines the time.
 func listLinkScenarios() []scenario {
 	var all []scenario
-	add := func(name string, cfg config, chartLabel string, measure func(*database, string) func() sample) {
-		all = append(all, scenario{
-			name: fmt.Sprintf("1 ms link: %s, %s", name, cfg.driver), unit: millis, rounds: linkRounds, chartLabel: chartLabel,
-			candidates: buildCandidates(cfg.listImplementations(), func(f *fixture, implementation string) func() sample {
-				return measure(f.open(implementation, cfg.withLink()), cfg.driver)
-			}),
+	add := func(name string, cfg config, measure func(*database, string) func() sample) {
+		candidates := buildCandidates(cfg.listImplementations(), func(f *fixture, implementation string) func() sample {
+			return measure(f.open(implementation, cfg.withLink()), cfg.driver)
 		})
+		name = fmt.Sprintf("1 ms link: %s, %s", name, cfg.driver)
+		all = append(all, newScenario(name, millis, linkRounds, candidates))
 	}
+	setLastChartLabel := func(label string) { all[len(all)-1].chartLabel = label }
 	// A statement stays in the cache once it has been executed more often than prepared.
 	const statements, warmUpPasses = 300, 3
 	manyStatements := measureSequentialCalls(newRoundRobinWorkload(statements), warmUpPasses*statements, 50)
@@ -28,28 +28,26 @@ func listLinkScenarios() []scenario {
 	prepared := measureSequentialCalls(newPreparedQueryCall, 5, 50)
 	procedure := measureSequentialCalls(newProcedureCall, 5, 10)
 
-	add("ad hoc query", pgxConfig, "Ad hoc query, 1 ms link (time)", adHoc)
-	add("ad hoc query", pqConfig, "", adHoc)
-	add("ad hoc query", mySQLConfig, "", adHoc)
-	add("ad hoc query with WithAutoPrepare", pqConfig.withOptions(pool.WithAutoPrepare()), "", adHoc)
-	add("ad hoc query with WithAutoPrepare", mySQLConfig.withOptions(pool.WithAutoPrepare()), "WithAutoPrepare on MySQL, 1 ms link (time)", adHoc)
-	add("prepared query", pgxConfig, "Prepared query, 1 ms link (time)", prepared)
-	add("prepared query", pqConfig, "", prepared)
-	add("prepared query", mySQLConfig, "", prepared)
-	add("prepared query under a wrapper that hides IsValid", pgxConfig.withWrapper(), "", prepared)
-	add("300 prepared statements round-robin", pgxConfig, "", manyStatements)
-	add("300 prepared statements round-robin", mySQLConfig, "", manyStatements)
-	add("a procedure and five prepared queries", pgxConfig, "", procedure)
-	add("a procedure and five prepared queries", mySQLConfig, "", procedure)
-	add("first query after 1.1 s idle", pgxConfig, "", measureAfterIdlePeriod)
-	add("first query after 1.1 s idle", mySQLConfig, "First query after idle time on MySQL, 1 ms link (time)", measureAfterIdlePeriod)
-
-	return append(all,
-		scenario{"1 ms link: five queries for one of 4 tenants, 1 concurrent", millis, linkRounds, "", buildTenantCandidates(4, 1)},
-		scenario{"1 ms link: five queries for one of 4 tenants, 4 concurrent", millis, linkRounds, "Request for a tenant, 1 ms link (time)", buildTenantCandidates(4, 4)},
-		scenario{"1 ms link: five queries for one of 1,000 tenants, 4 concurrent", millis, linkRounds, "", buildTenantCandidates(1000, 4)},
-		scenario{"1 ms link: requests with 100 ms deadlines and 20 background workers", percentOfRequests, 3, "Requests with background jobs (successes)", buildBackgroundJobCandidates()},
-	)
+	add("ad hoc query", pgxConfig, adHoc)
+	setLastChartLabel("Ad hoc query, 1 ms link (time)")
+	add("ad hoc query", pqConfig, adHoc)
+	add("ad hoc query", mySQLConfig, adHoc)
+	add("ad hoc query with WithAutoPrepare", pqConfig.withOptions(pool.WithAutoPrepare()), adHoc)
+	add("ad hoc query with WithAutoPrepare", mySQLConfig.withOptions(pool.WithAutoPrepare()), adHoc)
+	setLastChartLabel("WithAutoPrepare on MySQL, 1 ms link (time)")
+	add("prepared query", pgxConfig, prepared)
+	setLastChartLabel("Prepared query, 1 ms link (time)")
+	add("prepared query", pqConfig, prepared)
+	add("prepared query", mySQLConfig, prepared)
+	add("prepared query under a wrapper that hides IsValid", pgxConfig.withWrapper(), prepared)
+	add("300 prepared statements round-robin", pgxConfig, manyStatements)
+	add("300 prepared statements round-robin", mySQLConfig, manyStatements)
+	add("a procedure and five prepared queries", pgxConfig, procedure)
+	add("a procedure and five prepared queries", mySQLConfig, procedure)
+	add("first query after 1.1 s idle", pgxConfig, measureAfterIdlePeriod)
+	add("first query after 1.1 s idle", mySQLConfig, measureAfterIdlePeriod)
+	setLastChartLabel("First query after idle time on MySQL, 1 ms link (time)")
+	return all
 }
 
 // measureSequentialCalls measures one sequential caller in steady state.

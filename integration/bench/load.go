@@ -19,14 +19,24 @@ const (
 // listLoadScenarios returns the scenarios whose result depends on the queueing and dialing policies.
 func listLoadScenarios() []scenario {
 	return []scenario{
-		{"Spike of 50 queries of 2 ms", p99Millis, 9, "Spike of short queries (p99)", buildSpikeCandidates(2 * ms)},
-		{"Spike of 50 queries of 500 ms", p99Millis, 3, "Spike of long queries (p99)", buildSpikeCandidates(500 * ms)},
-		{"Saturation: 200 callers on 10 connections", p99Millis, 3, "200 callers on 10 connections (p99)", buildSaturationCandidates()},
-		{"Replacement: 1 s max lifetime at 1,000 queries a second", p99Millis, 3, "Connections being replaced (p99)", buildReplacementCandidates()},
-		{"Overload: twice the capacity, 200 ms deadlines", percentOfCapacity, 3, "Overload (successful calls)", buildOverloadCandidates(allImplementations, false, 200*ms)},
-		{"Overload on a fake driver, 30 ms deadlines", percentOfCapacity, 3, "", buildOverloadCandidates(poolAndBaseline, true, 30*ms)},
-		{"Overload on a fake driver, 50 ms deadlines", percentOfCapacity, 3, "", buildOverloadCandidates(poolAndBaseline, true, 50*ms)},
-		{"Overload on a fake driver, 30, 50 and 200 ms deadlines mixed", percentOfCapacity, 3, "", buildOverloadCandidates(poolAndBaseline, true, 30*ms, 50*ms, 200*ms)},
+		newScenario("Spike of 50 queries of 2 ms", p99Millis, 7, buildSpikeCandidates(2*ms)).
+			withChartLabel("Spike of short queries (p99)"),
+		newScenario("Spike of 50 queries of 500 ms", p99Millis, 3, buildSpikeCandidates(500*ms)).
+			withChartLabel("Spike of long queries (p99)"),
+		newScenario("Saturation: 200 callers on 10 connections", p99Millis, 3, buildSaturationCandidates()).
+			withChartLabel("200 callers on 10 connections (p99)"),
+		newScenario("Replacement: 1 s max lifetime at 1,000 queries a second", p99Millis, 3,
+			buildReplacementCandidates()).withChartLabel("Connections being replaced (p99)"),
+		newScenario("Overload: twice the capacity, 200 ms deadlines", percentOfCapacity, 3,
+			buildOverloadCandidates(allImplementations, false, 200*ms)).withChartLabel("Overload (successful calls)"),
+		newScenario("Overload on a fake driver, 30 ms deadlines", percentOfCapacity, 1,
+			buildOverloadCandidates(poolAndBaseline, true, 30*ms)),
+		newScenario("Overload on a fake driver, 50 ms deadlines", percentOfCapacity, 1,
+			buildOverloadCandidates(poolAndBaseline, true, 50*ms)),
+		newScenario("Overload on a fake driver, 30, 50 and 200 ms deadlines mixed", percentOfCapacity, 1,
+			buildOverloadCandidates(poolAndBaseline, true, 30*ms, 50*ms, 200*ms)),
+		newScenario("1 ms link: requests with 100 ms deadlines and 20 background workers", percentOfRequests, 3,
+			buildBackgroundJobCandidates()).withChartLabel("Requests with background jobs (successes)"),
 	}
 }
 
@@ -37,42 +47,46 @@ func newSleepCall(db *database, d time.Duration) call {
 	}
 }
 
-// buildPerRoundCandidates opens each implementation again for every round, with idleCount idle connections.
-func buildPerRoundCandidates(implementations []string, newConfig func() config, idleCount int, measure func(*database) sample) []candidate {
-	return buildCandidates(implementations, func(f *fixture, implementation string) func() sample {
-		return func() sample {
-			defer f.closeScenario()
-			db := f.open(implementation, newConfig())
-			warmConns(db, idleCount, sleepQuery, 0.0)
-			return measure(db)
-		}
+// buildWarmCandidates opens each implementation again for every round, with idleCount idle connections.
+func buildWarmCandidates(
+	implementations []string, newConfig func() config, idleCount int, measure func(*database) sample,
+) []candidate {
+	return buildRoundCandidates(implementations, func(f *fixture, implementation string) sample {
+		db := f.open(implementation, newConfig())
+		warmConns(db, idleCount, sleepQuery, 0.0)
+		return measure(db)
 	})
 }
 
 func buildSpikeCandidates(queryTime time.Duration) []candidate {
 	newConfig := func() config { return config{maxSize: 50, dialDelay: 150 * ms} }
-	return buildPerRoundCandidates(allImplementations, newConfig, 5, func(db *database) sample {
+	return buildWarmCandidates(allImplementations, newConfig, 5, func(db *database) sample {
 		var recorder latencyRecorder
-		runOpenLoop(50, 0, func(int) error { return recorder.record(context.Background(), newSleepCall(db, queryTime)) })
-		return sample{recorder.computeP99Millis(), fmt.Sprint(db.dials.Load(), " connections")}
+		query := newSleepCall(db, queryTime)
+		runOpenLoop(50, 0, func(int) error { return recorder.record(context.Background(), query) })
+		return sample{recorder.computePercentileMillis(99), fmt.Sprint(db.dials.Load(), " connections")}
 	})
 }
 
 func buildSaturationCandidates() []candidate {
-	return buildPerRoundCandidates(allImplementations, func() config { return config{maxSize: 10} }, 10, func(db *database) sample {
+	newConfig := func() config { return config{maxSize: 10} }
+	return buildWarmCandidates(allImplementations, newConfig, 10, func(db *database) sample {
 		var recorder latencyRecorder
-		runClosedLoop(200, 2*time.Second, func(ctx context.Context) error { return recorder.record(ctx, newSleepCall(db, 2*ms)) })
-		return sample{value: recorder.computeP99Millis()}
+		query := newSleepCall(db, 2*ms)
+		runClosedLoop(200, time.Second, func(ctx context.Context) error { return recorder.record(ctx, query) })
+		return sample{value: recorder.computePercentileMillis(99)}
 	})
 }
 
 func buildReplacementCandidates() []candidate {
-	newConfig := func() config { return config{maxSize: 10, minSize: 10, maxLifetime: time.Second, dialDelay: 150 * ms} }
-	return buildPerRoundCandidates(allImplementations, newConfig, 10, func(db *database) sample {
+	newConfig := func() config {
+		return config{maxSize: 10, minSize: 10, maxLifetime: time.Second, dialDelay: 150 * ms}
+	}
+	return buildWarmCandidates(allImplementations, newConfig, 10, func(db *database) sample {
 		var recorder latencyRecorder
 		query := newPointQueryCall(db, "pgx")
-		runOpenLoop(3000, ms, func(int) error { return recorder.record(context.Background(), query) })
-		return sample{value: recorder.computeP99Millis()}
+		runOpenLoop(2000, ms, func(int) error { return recorder.record(context.Background(), query) })
+		return sample{value: recorder.computePercentileMillis(99)}
 	})
 }
 
@@ -86,7 +100,7 @@ func buildOverloadCandidates(implementations []string, onFake bool, deadlines ..
 		}
 		return config{maxSize: size, dialDelay: dialTime}
 	}
-	return buildPerRoundCandidates(implementations, newConfig, size, func(db *database) sample {
+	return buildWarmCandidates(implementations, newConfig, size, func(db *database) sample {
 		query := newSleepCall(db, queryTime)
 		capacity := runClosedLoop(size, 400*ms, query)
 		calls := int(2 * capacity * duration.Seconds())
@@ -97,9 +111,7 @@ func buildOverloadCandidates(implementations []string, onFake bool, deadlines ..
 		)
 		runOpenLoop(calls, duration/time.Duration(calls), func(i int) error {
 			class := i % len(deadlines)
-			ctx, cancel := context.WithTimeout(context.Background(), deadlines[class])
-			defer cancel()
-			if query(ctx) == nil {
+			if callWithTimeout(deadlines[class], query) == nil {
 				successCount[class].Add(1)
 				if time.Since(start) < duration {
 					completedCount.Add(1)

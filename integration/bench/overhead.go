@@ -15,20 +15,25 @@ import (
 
 // listOverheadScenarios returns the scenarios on the no-op driver, which measure only the pool's overhead.
 func listOverheadScenarios() []scenario {
-	all := []scenario{
-		{"No-op driver, Exec", nanos, throughputRounds, "", buildOverheadCandidates(newUpdateCall)},
-		{"No-op driver, query", nanos, throughputRounds, "", buildOverheadCandidates(newPointQueryCall)},
-		{"No-op driver, prepared query", nanos, throughputRounds, "", buildOverheadCandidates(newPreparedQueryCall)},
-		{"No-op driver, query under a wrapper that hides IsValid", nanos, throughputRounds, "", buildNoOpCandidates(poolAndBaseline, noOpConfig.withWrapper(), newPointQueryCall)},
-		{"Direct Connect and Close", nanos, throughputRounds, "", []candidate{{poolName, prepareDirectBorrow(16, pool.LIFO)}, {"puddle", preparePuddleAcquire}}},
-		{"Stats", nanos, throughputRounds, "", []candidate{{poolName, preparePoolStats}, {baselineName, prepareBaselineStats}}},
-		{"Direct Connect and Close with WithSessionKey, 10,000 connections", nanos, throughputRounds, "", []candidate{{poolName, prepareKeyedBorrow(10_000)}, {"10 connections", prepareKeyedBorrow(10)}}},
+	var all []scenario
+	add := func(name string, candidates ...candidate) {
+		all = append(all, newScenario(name, nanos, throughputRounds, candidates))
 	}
-	for name, order := range []pool.ReuseOrder{pool.LIFO, pool.FIFO} {
-		all = append(all, scenario{
-			fmt.Sprintf("Direct Connect and Close, 10,000 connections, %s", []string{"LIFO", "FIFO"}[name]), nanos, throughputRounds, "",
-			[]candidate{{poolName, prepareDirectBorrow(10_000, order)}, {"10 connections", prepareDirectBorrow(10, order)}, {"1 connection", prepareDirectBorrow(1, order)}},
-		})
+	add("No-op driver, Exec", buildOverheadCandidates(newUpdateCall)...)
+	add("No-op driver, query", buildOverheadCandidates(newPointQueryCall)...)
+	add("No-op driver, prepared query", buildOverheadCandidates(newPreparedQueryCall)...)
+	add("No-op driver, query under a wrapper that hides IsValid",
+		buildNoOpCandidates(poolAndBaseline, noOpConfig.withWrapper(), newPointQueryCall)...)
+	add("Direct Connect and Close",
+		candidate{poolName, prepareDirectBorrow(16, pool.LIFO)}, candidate{"puddle", preparePuddleAcquire})
+	add("Stats", candidate{poolName, preparePoolStats}, candidate{baselineName, prepareBaselineStats})
+	add("Direct Connect and Close with WithSessionKey, 10,000 connections",
+		candidate{poolName, prepareKeyedBorrow(10_000)}, candidate{"10 connections", prepareKeyedBorrow(10)})
+	for i, order := range []pool.ReuseOrder{pool.LIFO, pool.FIFO} {
+		add("Direct Connect and Close, 10,000 connections, "+[]string{"LIFO", "FIFO"}[i],
+			candidate{poolName, prepareDirectBorrow(10_000, order)},
+			candidate{"10 connections", prepareDirectBorrow(10, order)},
+			candidate{"1 connection", prepareDirectBorrow(1, order)})
 	}
 	return all
 }
@@ -56,7 +61,7 @@ func buildOverheadCandidates(work workload) []candidate {
 
 func (f *fixture) openFullPool(size int, opts ...pool.Option) *pool.Connector {
 	c := pool.NewConnector(nopdriver.Connector{}, append(opts, pool.WithMaxSize(size), pool.WithInitialSize(size))...)
-	f.scenarioCleanups = append(f.scenarioCleanups, func() { _ = c.Close() })
+	f.closeAfterScenario(c)
 	panicOnError(c.WaitReady(context.Background()))
 	return c
 }
@@ -68,7 +73,7 @@ func prepareDirectBorrow(size int, order pool.ReuseOrder) func(*fixture) func() 
 		c := f.openFullPool(size, pool.WithReuseOrder(order))
 		for range size / 2 {
 			held := mustSucceed(c.Connect(context.Background()))
-			f.scenarioCleanups = append(f.scenarioCleanups, func() { _ = held.Close() })
+			f.closeAfterScenario(held)
 		}
 		return measureNanosPerCall(func(ctx context.Context) error { return connectAndClose(ctx, c) })
 	}
@@ -94,7 +99,9 @@ func prepareKeyedBorrow(size int) func(*fixture) func() sample {
 		for _, conn := range held {
 			panicOnError(conn.Close())
 		}
-		measure := measureNanosPerCall(func(context.Context) error { return connectAndClose(tenants[rand.IntN(size)], c) })
+		measure := measureNanosPerCall(func(context.Context) error {
+			return connectAndClose(tenants[rand.IntN(size)], c)
+		})
 		return func() sample {
 			switches := c.Stats().SessionKeySwitches
 			result := measure()

@@ -17,6 +17,11 @@ type unit struct {
 
 var (
 	p99Millis         = unit{"p99 %.1f ms", true}
+	p95Millis         = unit{"p95 %.1f ms", true}
+	seconds           = unit{"%.2f s", true}
+	failedCalls       = unit{"%.0f fail", true}
+	percentFailed     = unit{"%.1f%% fail", true}
+	staleReads        = unit{"%.0f miss the write", true}
 	millis            = unit{"%.2f ms", true}
 	nanos             = unit{"%.0f ns", true}
 	perSecond         = unit{"%.0f/s", false}
@@ -34,13 +39,23 @@ func (u unit) computeSpeedup(value, other float64) float64 {
 	return value / other
 }
 
-// scenario is one row of the table. Its first candidate is compared with each of the others.
+// scenario is one row of a table. Its first candidate is compared with each of the others.
 type scenario struct {
+	question   string // the title of its table
 	name       string
 	unit       unit
 	rounds     int
 	chartLabel string // empty if the scenario is not in the chart
 	candidates []candidate
+}
+
+func newScenario(name string, unit unit, rounds int, candidates []candidate) scenario {
+	return scenario{name: name, unit: unit, rounds: rounds, candidates: candidates}
+}
+
+func (s scenario) withChartLabel(label string) scenario {
+	s.chartLabel = label
+	return s
 }
 
 // candidate is one implementation in a scenario. prepare opens it and returns a function that
@@ -118,13 +133,18 @@ func (r result) formatMedian(candidate int) string {
 	return fmt.Sprintf(r.unit.format, median.value) + median.note
 }
 
-func printTable(results []result) {
-	fmt.Println("| Scenario | pool | Alternatives | Ratio (above 1 is better) |\n|---|---|---|---|")
-	for _, r := range results {
+// printTables prints one Markdown table for each question.
+func printTables(results []result) {
+	for i, r := range results {
+		if i == 0 || r.question != results[i-1].question {
+			fmt.Printf("\n### %s\n\n", r.question)
+			fmt.Println("| Scenario | pool | Alternatives | Ratio (above 1 is better) |\n|---|---|---|---|")
+		}
 		var alternatives []string
 		for other := 1; other < len(r.candidates); other++ {
 			alternatives = append(alternatives, r.candidates[other].name+": "+r.formatMedian(other))
 		}
-		fmt.Printf("| %s | %s | %s | %s |\n", r.name, r.formatMedian(0), strings.Join(alternatives, "; "), r.formatRatios())
+		cells := []string{r.name, r.formatMedian(0), strings.Join(alternatives, "; "), r.formatRatios()}
+		fmt.Println("|", strings.Join(cells, " | "), "|")
 	}
 }

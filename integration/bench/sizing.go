@@ -15,8 +15,8 @@ const (
 	sizingCallers = 200
 	sizingMaxSize = 100
 	// An adaptive pool starts with no connections, and is measured after adaptiveWarmUp.
-	adaptiveWarmUp, adaptiveDuration = 5 * time.Second, 3 * time.Second
-	fixedWarmUp, fixedDuration       = 300 * ms, 1500 * ms
+	adaptiveWarmUp, adaptiveDuration = 4 * time.Second, 2 * time.Second
+	fixedWarmUp, fixedDuration       = 300 * ms, time.Second
 )
 
 var fixedSizes = []int{10, 32, 100}
@@ -28,7 +28,10 @@ type sizingLoad struct {
 }
 
 var (
-	sleepLoad = sizingLoad{"10 ms sleeps", map[string]string{pgxConfig.driver: "select pg_sleep(0.01)", mySQLConfig.driver: "do sleep(0.01)"}}
+	sleepLoad = sizingLoad{"10 ms sleeps", map[string]string{
+		pgxConfig.driver:   "select pg_sleep(0.01)",
+		mySQLConfig.driver: "do sleep(0.01)",
+	}}
 	// Each update changes the row, because MariaDB skips one that does not.
 	hotRowLoad = sizingLoad{"updates of one row", map[string]string{
 		pgxConfig.driver:   "update item set name = md5(name) where id = 1",
@@ -60,10 +63,11 @@ func listSizingScenarios() []scenario {
 			candidates := []candidate{buildSizingCandidate(poolName, poolName, cfg.withAdaptiveSize(), load)}
 			for _, implementation := range cfg.listImplementations()[1:] {
 				for _, cfg.maxSize = range fixedSizes {
-					candidates = append(candidates, buildSizingCandidate(formatFixedName(implementation, cfg.maxSize), implementation, cfg, load))
+					name := formatFixedName(implementation, cfg.maxSize)
+					candidates = append(candidates, buildSizingCandidate(name, implementation, cfg, load))
 				}
 			}
-			all = append(all, scenario{name: load.formatScenarioName(cfg.driver), unit: perSecond, rounds: 1, candidates: candidates})
+			all = append(all, newScenario(load.formatScenarioName(cfg.driver), perSecond, 1, candidates))
 		}
 	}
 	return all
@@ -87,7 +91,8 @@ func buildSizingCandidate(name, implementation string, cfg config, load sizingLo
 			var result sample
 			runObservedLoad(load.newCall(db, cfg.driver), func(measureRate func(time.Duration) float64) {
 				time.Sleep(warmUp)
-				if result.value = measureRate(duration); db.pool != nil {
+				result.value = measureRate(duration)
+				if db.pool != nil {
 					result.note = fmt.Sprint("limit ", db.pool.Stats().SizeLimit)
 				}
 			})

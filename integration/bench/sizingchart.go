@@ -27,7 +27,8 @@ func recordSizingTimeline(f *fixture) (limits, rates plotter.XYs) {
 	var current atomic.Pointer[call]
 	current.Store(new(sizingPhases[0].newCall(db, pgxConfig.driver)))
 	start := time.Now()
-	runObservedLoad(func(ctx context.Context) error { return (*current.Load())(ctx) }, func(measureRate func(time.Duration) float64) {
+	work := func(ctx context.Context) error { return (*current.Load())(ctx) }
+	runObservedLoad(work, func(measureRate func(time.Duration) float64) {
 		for i, phase := range sizingPhases {
 			current.Store(new(phase.newCall(db, pgxConfig.driver)))
 			for time.Since(start) < time.Duration(i+1)*phaseDuration {
@@ -46,7 +47,8 @@ func recordSizingTimeline(f *fixture) (limits, rates plotter.XYs) {
 func drawSizingChart(f *fixture, results []result, path string) error {
 	var phaseResults []result
 	for _, phase := range sizingPhases {
-		index := slices.IndexFunc(results, func(r result) bool { return r.name == phase.formatScenarioName(pgxConfig.driver) })
+		name := phase.formatScenarioName(pgxConfig.driver)
+		index := slices.IndexFunc(results, func(r result) bool { return r.name == name })
 		if index < 0 {
 			return errors.New("-sizingchart needs the scenarios that match 'Sizing.*pgx'")
 		}
@@ -55,8 +57,11 @@ func drawSizingChart(f *fixture, results []result, path string) error {
 	limits, rates := recordSizingTimeline(f)
 
 	ratePlot, limitPlot := newPlot(), newPlot()
-	ratePlot.Title.Text, ratePlot.Title.Padding = "An adaptive pool as the load changes (PostgreSQL, 200 callers, max size 100)", 6
-	ratePlot.Y.Label.Text, limitPlot.Y.Label.Text, limitPlot.X.Label.Text = "Queries per second", "Size limit", "Seconds"
+	ratePlot.Title.Text = "An adaptive pool as the load changes (PostgreSQL, 200 callers, max size 100)"
+	ratePlot.Title.Padding = 6
+	ratePlot.Y.Label.Text = "Queries per second"
+	limitPlot.Y.Label.Text = "Size limit"
+	limitPlot.X.Label.Text = "Seconds"
 	ratePlot.Legend.Top, ratePlot.Legend.XOffs = true, -8
 	blue := color.RGBA{0, 114, 178, 255}
 	ratePlot.Legend.Add("adaptive pool", addLine(ratePlot, rates, blue))
@@ -66,7 +71,8 @@ func drawSizingChart(f *fixture, results []result, path string) error {
 		var levels plotter.XYs
 		for phase, r := range phaseResults {
 			rate := r.getMedian(r.findCandidate(name)).value
-			levels = append(levels, plotter.XY{X: getPhaseStart(phase), Y: rate}, plotter.XY{X: getPhaseStart(phase + 1), Y: rate})
+			levels = append(levels,
+				plotter.XY{X: getPhaseStart(phase), Y: rate}, plotter.XY{X: getPhaseStart(phase + 1), Y: rate})
 		}
 		line := addLine(ratePlot, levels, []color.Color{color.RGBA{230, 159, 0, 255}, color.Gray{Y: 110}}[i])
 		line.Dashes = []vg.Length{4, 3}

@@ -25,12 +25,24 @@ func getTenant(ctx context.Context) string {
 	return tenant
 }
 
+func listTenantScenarios() []scenario {
+	const prefix = "1 ms link: five queries for one of "
+	return []scenario{
+		newScenario(prefix+"4 tenants, 1 concurrent", millis, linkRounds, buildTenantCandidates(4, 1)),
+		newScenario(prefix+"4 tenants, 4 concurrent", millis, linkRounds, buildTenantCandidates(4, 4)).
+			withChartLabel("Request for a tenant, 1 ms link (time)"),
+		newScenario(prefix+"1,000 tenants, 4 concurrent", millis, linkRounds, buildTenantCandidates(1000, 4)),
+	}
+}
+
 // buildTenantCandidates sets each request's tenant in the implementation's usual way: the pool
 // by session key, pgxpool in its hooks, and database/sql explicitly on a sql.Conn.
 func buildTenantCandidates(count, callers int) []candidate {
 	cfg := pgxConfig.withLink().withOptions(
 		pool.WithSessionKey(getTenant),
-		pool.WithBorrowHook(func(ctx context.Context, s pool.Session) error { return s.Exec(ctx, setTenant, getTenant(ctx)) }),
+		pool.WithBorrowHook(func(ctx context.Context, s pool.Session) error {
+			return s.Exec(ctx, setTenant, getTenant(ctx))
+		}),
 	)
 	cfg.configurePgxpool = bindOnAcquire
 	return buildCandidates(allImplementations, func(f *fixture, implementation string) func() sample {
@@ -39,7 +51,9 @@ func buildTenantCandidates(count, callers int) []candidate {
 		if implementation == baselineName {
 			request = bindTenantManually(db)
 		}
-		return measureSteadyState(db, callers, 20, 20, func(ctx context.Context) error { return request(withTenant(ctx, rand.IntN(count))) })
+		return measureSteadyState(db, callers, 20, 20, func(ctx context.Context) error {
+			return request(withTenant(ctx, rand.IntN(count)))
+		})
 	})
 }
 
@@ -67,7 +81,9 @@ func bindTenantManually(db *database) call {
 		if _, err := conn.ExecContext(ctx, setTenant, getTenant(ctx)); err != nil {
 			return err
 		}
-		queryErr := repeatFiveTimes(func(ctx context.Context) error { return scanName(conn.QueryRowContext(ctx, query, pickRandomID())) })(ctx)
+		queryErr := repeatFiveTimes(func(ctx context.Context) error {
+			return scanName(conn.QueryRowContext(ctx, query, pickRandomID()))
+		})(ctx)
 		_, err = conn.ExecContext(ctx, setTenant, "")
 		return errors.Join(queryErr, err)
 	}

@@ -15,6 +15,12 @@ import (
 // call is one request's work.
 type call func(context.Context) error
 
+func callWithTimeout(timeout time.Duration, work call) error {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	return work(ctx)
+}
+
 // warmConns leaves n connections idle. Each runs query twice, which excludes the first-use
 // costs of drivers and servers from the measurement.
 func warmConns(db *database, n int, query string, args ...any) {
@@ -24,7 +30,8 @@ func warmConns(db *database, n int, query string, args ...any) {
 	for range 2 {
 		for i := range conns {
 			g.Go(func() (err error) {
-				if conns[i], err = db.Conn(ctx); err == nil {
+				conns[i], err = db.Conn(ctx)
+				if err == nil {
 					_, err = conns[i].ExecContext(ctx, query, args...)
 				}
 				return err
@@ -119,7 +126,7 @@ func (r *latencyRecorder) record(ctx context.Context, work call) error {
 	return err
 }
 
-func (r *latencyRecorder) computeP99Millis() float64 {
+func (r *latencyRecorder) computePercentileMillis(percent int) float64 {
 	slices.Sort(r.durations)
-	return r.durations[len(r.durations)*99/100].Seconds() * 1000
+	return r.durations[len(r.durations)*percent/100].Seconds() * 1000
 }
