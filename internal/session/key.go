@@ -78,8 +78,8 @@ func (h *Handle) matchKey(ctx context.Context) error {
 	}
 	h.returnSession()
 	err := h.borrowSession(ctx)
-	if err != nil {
-		h.borrowContext = ctx // A later call with no key still belongs to this key.
+	if err != nil && (h.isDirect || h.lastCaller == connCaller) {
+		h.borrowContext = ctx // A later call of this sql.Conn belongs to the new key, even if it has none.
 	}
 	return err
 }

@@ -83,6 +83,6 @@ func (c *caller) canLoseConnContext(s statement) bool {
 		// The pool cannot tell that ResetSession reads the context, so the context of the first call decides.
 		return c.canWaitInSQLDB()
 	}
-	isWaitHidden := c.config.Wrapper.ConnectsOnGoroutine && c.canWaitInSQLDB()
+	isWaitHidden := (c.config.Wrapper.ConnectsOnGoroutine || c.config.Wrapper.CallsOnGoroutine) && c.canWaitInSQLDB()
 	return s.OmitsTenant && (isWaitHidden || c.config.Wrapper.HidesCallerChange())
 }
