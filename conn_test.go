@@ -63,14 +63,18 @@ func buildNoOpCalls(t testing.TB, c driver.Connector) map[string]func() {
 
 // The floor is a sql.DB that keeps no connection, whose cost any pool beneath sql.DB has.
 func TestBorrowAllocatesOnlyItsWrappers(t *testing.T) {
-	floor, pooled := buildNoOpCalls(t, nopdriver.Connector{}), buildNoOpCalls(t, pool.NewConnector(nopdriver.Connector{}))
+	floor := buildNoOpCalls(t, nopdriver.Connector{})
+	pooled := buildNoOpCalls(t, pool.NewConnector(nopdriver.Connector{}))
 	for name, wrappers := range map[string]float64{"exec": 1, "query": 2, "prepared": 3} {
-		assert.LessOrEqual(t, testing.AllocsPerRun(1000, pooled[name]), testing.AllocsPerRun(1000, floor[name])+wrappers, name)
+		limit := testing.AllocsPerRun(1000, floor[name]) + wrappers
+		assert.LessOrEqual(t, testing.AllocsPerRun(1000, pooled[name]), limit, name)
 	}
 }
 
 func BenchmarkBorrow(b *testing.B) {
-	for name, c := range map[string]driver.Connector{"floor": nopdriver.Connector{}, "pool": pool.NewConnector(nopdriver.Connector{})} {
+	for name, c := range map[string]driver.Connector{
+		"floor": nopdriver.Connector{}, "pool": pool.NewConnector(nopdriver.Connector{}),
+	} {
 		for kind, call := range buildNoOpCalls(b, c) {
 			b.Run(kind+"/"+name, func(b *testing.B) {
 				b.ReportAllocs()

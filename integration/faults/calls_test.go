@@ -42,7 +42,8 @@ func (cs calls) String() string {
 	for _, c := range cs {
 		slowest = max(slowest, c.getDuration())
 	}
-	return fmt.Sprintf("%d of %d calls failed; the slowest took %v", len(cs.listErrors()), len(cs), slowest.Round(time.Millisecond))
+	return fmt.Sprintf("%d of %d calls failed; the slowest took %v", len(cs.listErrors()), len(cs),
+		slowest.Round(time.Millisecond))
 }
 
 // work is one operation on a sql.DB.

@@ -40,7 +40,8 @@ func TestPostgresFailoverMovesWritesToPromotedStandby(t *testing.T) {
 // formatMultiHostDSN is in keyword form, because lib/pq misreads several ports in a URL.
 func formatMultiHostDSN(login servers.Login, first, second *servers.Server) string {
 	a, b := netip.MustParseAddrPort(first.Addr()), netip.MustParseAddrPort(second.Addr())
-	return fmt.Sprintf("host=%v,%v port=%d,%d user=%s password=%s dbname=%s sslmode=disable target_session_attrs=read-write",
+	return fmt.Sprintf("host=%v,%v port=%d,%d user=%s password=%s dbname=%s "+
+		"sslmode=disable target_session_attrs=read-write",
 		a.Addr(), b.Addr(), a.Port(), b.Port(), login.User, login.Password, login.Database)
 }
 

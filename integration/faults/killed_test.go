@@ -18,7 +18,9 @@ func TestSessionsKilledJustAfterUseFailAtMostOneCall(t *testing.T) {
 
 func TestSessionsKilledWhileIdleFailNoCall(t *testing.T) {
 	t.Parallel()
-	runConcurrentSubtests(t, allImplementations, func(t *testing.T, c implementation) { testKilledSessions(t, c, pastCheckAfter, 0) })
+	runConcurrentSubtests(t, allImplementations, func(t *testing.T, c implementation) {
+		testKilledSessions(t, c, pastCheckAfter, 0)
+	})
 }
 
 func testKilledSessions(t *testing.T, c implementation, idle time.Duration, allowedFailures int) {

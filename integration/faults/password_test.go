@@ -19,7 +19,8 @@ import (
 // retried like any failed dial.
 func TestCallsSucceedSoonAfterLoginsAreNoLongerRefused(t *testing.T) {
 	t.Parallel()
-	runConcurrentSubtests(t, append([]implementation{newPoolImplementation(bunDriver)}, allImplementations...), func(t *testing.T, c implementation) {
+	cases := append([]implementation{newPoolImplementation(bunDriver)}, allImplementations...)
+	runConcurrentSubtests(t, cases, func(t *testing.T, c implementation) {
 		server := c.getSharedServer(t)
 		login := server.NewLogin(t)
 		wrong := login
@@ -44,7 +45,9 @@ func TestCallsSucceedSoonAfterLoginsAreNoLongerRefused(t *testing.T) {
 
 		require.NoError(t, server.SetPassword(login.User, wrong.Password))
 		fixedAt := time.Now()
-		require.Eventually(t, func() bool { return runCall(t, testTimeout, db.selectOne).err == nil }, maxRecoveryTime, pollInterval)
+		require.Eventually(t, func() bool {
+			return runCall(t, testTimeout, db.selectOne).err == nil
+		}, maxRecoveryTime, pollInterval)
 		t.Logf("a call succeeded %v after the password became valid", time.Since(fixedAt).Round(time.Millisecond))
 	})
 }
@@ -85,7 +88,9 @@ func testRotation(t *testing.T, d sqlDriver, stage dialStage) {
 	const size = 4
 	server := d.getSharedServer(t)
 	login := server.NewLogin(t)
-	inner := &pausingConnector{Connector: d.newConnector(t, server.DSNFor(login)), stage: stage, resumed: make(chan struct{})}
+	inner := &pausingConnector{
+		Connector: d.newConnector(t, server.DSNFor(login)), stage: stage, resumed: make(chan struct{}),
+	}
 	resumeDial := sync.OnceFunc(func() { close(inner.resumed) })
 	defer resumeDial()
 	db := openPoolOver(t, inner, size)

@@ -92,7 +92,9 @@ func TestCallsSucceedSoonAfterExpiredPasswordIsRenewed(t *testing.T) {
 	require.ErrorIs(t, runCall(t, testTimeout, db.selectOne).err, errPasswordExpired)
 
 	require.NoError(t, server.SetPassword(login.User, login.Password))
-	assert.Eventually(t, func() bool { return runCall(t, testTimeout, db.selectOne).err == nil }, maxRecoveryTime, pollInterval)
+	assert.Eventually(t, func() bool {
+		return runCall(t, testTimeout, db.selectOne).err == nil
+	}, maxRecoveryTime, pollInterval)
 }
 
 // The admin console rejects the empty query that lib/pq sends as a ping, although the session works.

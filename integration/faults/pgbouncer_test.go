@@ -29,7 +29,8 @@ func TestPgBouncerServesConcurrentCallers(t *testing.T) {
 	runConcurrentSubtests(t, postgresDrivers, func(t *testing.T, d sqlDriver) {
 		compareBehindPgBouncer(t, d, singleRoundTripParameters[d.name], func(db client) calls {
 			return runConcurrently(20, func() calls {
-				return append(runSequentially(t, 10, testTimeout, db.echoAdHoc), runSequentially(t, 10, testTimeout, db.newTxWork(nil, echoInTx))...)
+				return append(runSequentially(t, 10, testTimeout, db.echoAdHoc),
+					runSequentially(t, 10, testTimeout, db.newTxWork(nil, echoInTx))...)
 			})
 		})
 	})
@@ -39,7 +40,8 @@ func TestPgBouncerServesSequentialCallerWithDriverDefaults(t *testing.T) {
 	t.Parallel()
 	runConcurrentSubtests(t, postgresDrivers, func(t *testing.T, d sqlDriver) {
 		compareBehindPgBouncer(t, d, "", func(db client) calls {
-			return append(runSequentially(t, 10, testTimeout, db.echoAdHoc), runSequentially(t, 10, testTimeout, db.echoPrepared)...)
+			return append(runSequentially(t, 10, testTimeout, db.echoAdHoc),
+				runSequentially(t, 10, testTimeout, db.echoPrepared)...)
 		})
 	})
 }
@@ -63,14 +65,18 @@ func TestPgBouncerPreparesStatementUsedOnActiveConnectionWithoutCache(t *testing
 	runConcurrentSubtests(t, postgresDrivers, func(t *testing.T, d sqlDriver) {
 		compareBehindPgBouncer(t, d, singleRoundTripParameters[d.name], func(db client) calls {
 			results := runSequentially(t, 1, testTimeout, db.echoPrepared)
-			db.forEachHeldConn(t, 1, func(*sql.Conn) { results = append(results, runSequentially(t, 3, testTimeout, db.echoPrepared)...) })
+			db.forEachHeldConn(t, 1, func(*sql.Conn) {
+				results = append(results, runSequentially(t, 3, testTimeout, db.echoPrepared)...)
+			})
 			return results
 		}, pool.WithStatementCache(0))
 	})
 }
 
 // compareBehindPgBouncer requires that load works on plain database/sql, and then on the pool.
-func compareBehindPgBouncer(t *testing.T, d sqlDriver, parameters string, load func(client) calls, opts ...pool.Option) {
+func compareBehindPgBouncer(
+	t *testing.T, d sqlDriver, parameters string, load func(client) calls, opts ...pool.Option,
+) {
 	t.Helper()
 	dsn := func() string { return shared.Postgres(t).NewPgBouncer(t, 3).DSN() + parameters }
 	require.Empty(t, load(d.openBaseline(t, dsn(), 10)).listErrors(), "plain database/sql")

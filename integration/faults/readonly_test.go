@@ -12,7 +12,8 @@ import (
 
 func TestDemotedSessionsFailOneWrite(t *testing.T) {
 	t.Parallel()
-	runConcurrentSubtests(t, append([]implementation{newPoolImplementation(bunDriver)}, allImplementations...), func(t *testing.T, c implementation) {
+	cases := append([]implementation{newPoolImplementation(bunDriver)}, allImplementations...)
+	runConcurrentSubtests(t, cases, func(t *testing.T, c implementation) {
 		db, results := writeAfterDemotion(t, c, "")
 		if db.pool != nil {
 			assert.Len(t, results.listErrors(), 1)
@@ -24,7 +25,10 @@ func TestDemotedSessionsFailOneWrite(t *testing.T) {
 // attempt using a new connection.
 func TestDemotedSessionsFailNoWriteWithRejectReadOnly(t *testing.T) {
 	t.Parallel()
-	runConcurrentSubtests(t, []implementation{{mysqlDriver, "sql.DB", sqlDriver.openBaseline}, newPoolImplementation(mysqlDriver)}, func(t *testing.T, c implementation) {
+	cases := []implementation{
+		{mysqlDriver, "sql.DB", sqlDriver.openBaseline}, newPoolImplementation(mysqlDriver),
+	}
+	runConcurrentSubtests(t, cases, func(t *testing.T, c implementation) {
 		_, results := writeAfterDemotion(t, c, "?rejectReadOnly=true")
 		assert.Empty(t, results.listErrors())
 	})
@@ -74,10 +78,11 @@ func TestWriteInReadOnlyTransactionPreservesConnection(t *testing.T) {
 		db.mustExec(t, createWrites)
 		session := queryInt(t, db, server.SessionIDQuery())
 
-		refused := runCall(t, testTimeout, db.newTxWork(&sql.TxOptions{ReadOnly: true}, func(ctx context.Context, tx *sql.Tx) error {
-			_, err := tx.ExecContext(ctx, insertWrite)
-			return err
-		}))
+		refused := runCall(t, testTimeout,
+			db.newTxWork(&sql.TxOptions{ReadOnly: true}, func(ctx context.Context, tx *sql.Tx) error {
+				_, err := tx.ExecContext(ctx, insertWrite)
+				return err
+			}))
 
 		require.Error(t, refused.err)
 		assert.Regexp(t, "(?i)read.only transaction", refused.err.Error())

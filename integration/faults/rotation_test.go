@@ -31,7 +31,9 @@ func runRotationSubtests(t *testing.T, test func(t *testing.T, d sqlDriver, rota
 	})
 	t.Run("RotateConnector", func(t *testing.T) {
 		runConcurrentSubtests(t, allDrivers, func(t *testing.T, d sqlDriver) {
-			test(t, d, func(db client, dsn string) error { return db.pool.RotateConnector(t.Context(), d.newConnector(t, dsn)) })
+			test(t, d, func(db client, dsn string) error {
+				return db.pool.RotateConnector(t.Context(), d.newConnector(t, dsn))
+			})
 		})
 	})
 }

@@ -22,7 +22,9 @@ func TestSessionLimitBelowMaxSizeFailsNoCall(t *testing.T) {
 			require.NoError(t, server.LimitSessions(login.User, allowed))
 			db := c.open(t, server.DSNFor(login), callers)
 			load := func() calls {
-				return runConcurrently(callers, func() calls { return runSequentially(t, 25, testTimeout, db.newExecWork(c.sleep10ms)) })
+				return runConcurrently(callers, func() calls {
+					return runSequentially(t, 25, testTimeout, db.newExecWork(c.sleep10ms))
+				})
 			}
 
 			results := load()

@@ -31,11 +31,15 @@ func TestErrorMasksPasswordsAndKeepsCause(t *testing.T) {
 		`unknown URL option: tiger@db:1521/x`:                                "@db:1521/x",
 
 		// godror
-		`oracle://scott:a"tiger@db/x: parse "oracle://scott:a\"tiger@db/x": net/url: invalid userinfo`:                                  "invalid userinfo",
-		`parsing parameters "user=scott password=a\": tiger connectString=db": logfmt syntax error at pos 22 on line 1: unexpected '"'`: "pos 22",
+		`oracle://scott:a"tiger@db/x: parse "oracle://scott:a\"tiger@db/x": ` +
+			`net/url: invalid userinfo`: "invalid userinfo",
+		`parsing parameters "user=scott password=a\": tiger connectString=db": ` +
+			`logfmt syntax error at pos 22 on line 1: unexpected '"'`: "pos 22",
 		// pgx, which escapes nothing
-		"cannot parse `postgres://scott:xxxxxx@db/x`: failed to parse as URL (unexpected spaces found in \"a\" tiger@db/x\")": "unexpected spaces",
-		"cannot parse `postgres://scott:xxxxxx@db/x`: failed to parse as URL (invalid percent-encoded token: \"`: tiger%\")":  "cannot parse",
+		"cannot parse `postgres://scott:xxxxxx@db/x`: failed to parse as URL " +
+			"(unexpected spaces found in \"a\" tiger@db/x\")": "unexpected spaces",
+		"cannot parse `postgres://scott:xxxxxx@db/x`: failed to parse as URL " +
+			"(invalid percent-encoded token: \"`: tiger%\")": "cannot parse",
 	} {
 		cause := errors.New(message)
 		err := Error(cause)

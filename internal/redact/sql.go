@@ -8,7 +8,8 @@ import (
 
 // sqlToken matches quoted identifiers, the rest of the query from a possible string
 // literal (group 1), a placeholder, or a number (group 2).
-var sqlToken = regexp.MustCompile(`(?is)\b(?:select|from|join|into|update)\s+"\w+"(?:\s*[.,]\s*"\w+")*|(['"]|\$[\w[:^ascii:]]*\$|\bidentified\b).*|[$:@?]\w+|\b(\d[\w.]*)`)
+var sqlToken = regexp.MustCompile(`(?is)\b(?:select|from|join|into|update)\s+"\w+"(?:\s*[.,]\s*"\w+")*` +
+	`|(['"]|\$[\w[:^ascii:]]*\$|\bidentified\b).*|[$:@?]\w+|\b(\d[\w.]*)`)
 
 // SQL returns the first 200 bytes of query on one line, without its literals or the
 // comments that tracers put around it. The result ends at the first string

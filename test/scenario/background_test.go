@@ -28,7 +28,9 @@ func TestBackgroundCallersCannotExceedBackgroundLimit(t *testing.T) {
 		backgroundConns := f.borrowBackgroundConns(7)
 		waitForQuery := f.startQuery(pool.Background(f.contextWithTimeout(time.Second)))
 		s := f.getStats()
-		assert.Equal(f, []int{7, 7, 1, 0}, []int{s.BackgroundLimit, s.BackgroundActive, s.BackgroundWaiting, s.Idle + s.Opening})
+		assert.Equal(f, []int{7, 7, 1, 0}, []int{
+			s.BackgroundLimit, s.BackgroundActive, s.BackgroundWaiting, s.Idle + s.Opening,
+		})
 		assert.Contains(f, f.pool.Holders()[0].String(), "by background work")
 		assert.Zero(f, measureDuration(func() { closeConns(f.borrowConns(3)) }))
 
@@ -61,7 +63,8 @@ func TestForegroundCallerIsServedBeforeEarlierBackgroundCaller(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
 		f.openPool(append(newKeyedTenantHooks(), pool.WithMaxSize(1))...)
 		held := f.borrowConn()
-		waitForBackground, waitForForeground := f.startQuery(pool.Background(withTenant(f.Context(), "background"))), f.startQuery(withTenant(f.Context(), "foreground"))
+		waitForBackground := f.startQuery(pool.Background(withTenant(f.Context(), "background")))
+		waitForForeground := f.startQuery(withTenant(f.Context(), "foreground"))
 		require.NoError(f, held.Close())
 		require.NoError(f, waitForBackground())
 		require.NoError(f, waitForForeground())
@@ -78,13 +81,17 @@ func TestBackgroundCallerTimesOutOnlyAfterDefaultWaitWithNoReturns(t *testing.T)
 			f.advanceTime(time.Second)
 			f.mustQuery()
 		}
-		assert.Equal(f, 30*time.Second, measureDuration(func() { assert.ErrorContains(f, waitForQuery(), "WithBackgroundLimit") }))
+		assert.Equal(f, 30*time.Second, measureDuration(func() {
+			assert.ErrorContains(f, waitForQuery(), "WithBackgroundLimit")
+		}))
 	})
 }
 
 func TestMaxWaitAppliesToBackgroundCallerThatLosesItsReservedSlot(t *testing.T) {
 	assertMaxWaitApplies := func(f *fixture, waitForQuery func() error) {
-		assert.LessOrEqual(f, measureDuration(func() { assert.ErrorIs(f, waitForQuery(), pool.ErrLimitReached) }), time.Second)
+		assert.LessOrEqual(f, measureDuration(func() {
+			assert.ErrorIs(f, waitForQuery(), pool.ErrLimitReached)
+		}), time.Second)
 	}
 	t.Run("to a lower max size", func(t *testing.T) {
 		runWithFixture(t, func(f *fixture) {
@@ -100,7 +107,10 @@ func TestMaxWaitAppliesToBackgroundCallerThatLosesItsReservedSlot(t *testing.T) 
 		runWithFixture(t, func(f *fixture) {
 			f.openWarmPool(2, pool.WithMaxSize(4), pool.WithBackgroundLimit(1), pool.WithMaxWait(time.Second))
 			// Unlike ErrBadConn, a panic causes no check of connection 1, so the second caller gets that at once.
-			f.server.SetFault(fake.Reset, forConn(2, func(fake.Call) error { time.Sleep(100 * ms); panic("driver bug") }))
+			f.server.SetFault(fake.Reset, forConn(2, func(fake.Call) error {
+				time.Sleep(100 * ms)
+				panic("driver bug")
+			}))
 			waitForQuery := f.startQuery(pool.Background(f.contextWithTimeout(time.Hour)))
 			defer closeConns(f.borrowBackgroundConns(1))
 			assertMaxWaitApplies(f, waitForQuery)

@@ -125,7 +125,8 @@ func TestCheckHealthFailsDuringOutageAndRecoversWithoutTraffic(t *testing.T) {
 						require.ErrorContains(f, err, "dials are failing")
 						f.advanceTime(time.Second)
 					}
-					assert.LessOrEqual(f, f.server.CountCalls(fake.Connect), size+100, "at most one dial for each probe")
+					assert.LessOrEqual(f, f.server.CountCalls(fake.Connect), size+100,
+						"at most one dial for each probe")
 					f.server.SetFault(fake.Connect, nil)
 					assert.NoError(f, f.runProbe())
 				})
@@ -145,7 +146,9 @@ func TestCheckHealthFailsWithinDeadlineWhenServerIsUnresponsive(t *testing.T) {
 		f.server.SetFault(fake.Connect, delayBy(time.Hour))
 		f.advanceTime(pastHealthyWindow)
 		for range 20 {
-			require.Equal(f, time.Second, measureDuration(func() { require.ErrorIs(f, f.runProbe(), context.DeadlineExceeded) }))
+			require.Equal(f, time.Second, measureDuration(func() {
+				require.ErrorIs(f, f.runProbe(), context.DeadlineExceeded)
+			}))
 		}
 		assert.ErrorContains(f, f.runProbe(), "unresponsive")
 		assert.Equal(f, 5*time.Second, measureDuration(func() { assert.Error(f, f.pool.CheckHealth(f.Context())) }))
@@ -260,8 +263,10 @@ func TestDescribeGivesEffectiveOptionsWithoutDriverCalls(t *testing.T) {
 		description := inspect.Describe(f.pool)
 		assert.Equal(f, "Orders", description.Name)
 		assert.Subset(f, description.Options, []inspect.Option{
-			{Name: "WithMaxSize", Value: "7"}, {Name: "WithMaxWait", Value: "unlimited"}, {Name: "WithIdleTimeout", Value: "10m0s"},
-			{Name: "WithStatementCache", Value: "200"}, {Name: "WithKeepalive", Value: "off"}, {Name: "WithDriverName", Value: "oracle"},
+			{Name: "WithMaxSize", Value: "7"}, {Name: "WithMaxWait", Value: "unlimited"},
+			{Name: "WithIdleTimeout", Value: "10m0s"},
+			{Name: "WithStatementCache", Value: "200"}, {Name: "WithKeepalive", Value: "off"},
+			{Name: "WithDriverName", Value: "oracle"},
 		})
 		assert.NotContains(f, fmt.Sprint(description.Options), "Secret")
 		assert.Zero(f, f.server.CountCalls(fake.Connect))
@@ -294,7 +299,8 @@ func TestCheckHealthDialsWhenAdaptivePoolIsHeldBelowMaxSize(t *testing.T) {
 func TestCheckHealthPassesAfterOnePingOfConnThatRejectedItsLastStatement(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
 		f.openPool(withDriver("mysql"))
-		f.server.FailCalls(fake.Exec, errors.New("Error 1047 (08S01): WSREP has not yet prepared node for application use"))
+		f.server.FailCalls(fake.Exec,
+			errors.New("Error 1047 (08S01): WSREP has not yet prepared node for application use"))
 		require.Error(f, getError(f.db.Exec("update t")))
 		f.server.SetFault(fake.Exec, nil)
 		f.server.SetFault(fake.Ping, delayBy(ms))

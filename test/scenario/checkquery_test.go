@@ -29,7 +29,8 @@ func TestCheckQueryReplacesPingInEveryCheck(t *testing.T) {
 		for _, driverName := range []string{"postgres", "pgx"} {
 			t.Run(string(interfaces)+"/"+driverName, func(t *testing.T) {
 				runWithInterfaceSet(t, interfaces, func(f *fixture) {
-					f.openWarmPool(1, pool.WithCheckQuery(checkQuery), pool.WithKeepalive(time.Minute), withDriver(driverName))
+					f.openWarmPool(1, pool.WithCheckQuery(checkQuery), pool.WithKeepalive(time.Minute),
+						withDriver(driverName))
 					f.advanceTime(2 * time.Second)
 					assert.Equal(f, 1, f.mustQuery())
 					assert.Equal(f, 1, f.countCheckQueries(), "before a borrow")
@@ -86,7 +87,8 @@ func TestCheckQueryIsNotSentInsideRawTransaction(t *testing.T) {
 func TestCheckHealthFailsWhenNodeRejectsEveryStatementUnderTraffic(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
 		f.openPool(pool.WithCheckQuery(checkQuery), withDriver("mysql"))
-		f.server.FailCalls(fake.Query, errors.New("Error 1047 (08S01): WSREP has not yet prepared node for application use"))
+		f.server.FailCalls(fake.Query,
+			errors.New("Error 1047 (08S01): WSREP has not yet prepared node for application use"))
 		for range 20 {
 			require.Equal(f, 1, f.countFailedQueries(1))
 			require.ErrorContains(f, f.runProbe(), "WSREP")

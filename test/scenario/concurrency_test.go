@@ -94,7 +94,9 @@ func TestRawTxSurvivesUntilItEnds(t *testing.T) {
 				runCases(t, interruptions, func(f *fixture, interrupt func(*fixture)) {
 					f.server = fake.NewStateful(fake.Full)
 					f.openUnderWrapper(wrapper, append(newKeyedTenantOptions(), withDriver("postgres"))...)
-					exec := func(query string) error { return getError(f.db.ExecContext(withTenant(f.Context(), "a"), query)) }
+					exec := func(query string) error {
+						return getError(f.db.ExecContext(withTenant(f.Context(), "a"), query))
+					}
 					require.NoError(f, errors.Join(exec(begin), exec("insert into items values (1)")))
 					interrupt(f)
 					require.NoError(f, errors.Join(exec("insert into items values (2)"), exec("rollback")))

@@ -76,7 +76,9 @@ func TestConnectFromSQLDBOpenerDefersBorrowToFirstCall(t *testing.T) {
 		_, err = next.ExecContext(ctx, "update t", fake.Hint{}, int8(7), fake.Point{})
 		require.NoError(f, err)
 		assert.Equal(f, "b", f.server.GetCalls(fake.Reset)[0].Ctx.Value(tenantKey{}))
-		assert.Equal(f, []driver.NamedValue{{Ordinal: 1, Value: int64(7)}, {Ordinal: 2, Value: fake.Point{}}}, f.server.GetCalls(fake.Exec)[0].Args)
+		assert.Equal(f, []driver.NamedValue{
+			{Ordinal: 1, Value: int64(7)}, {Ordinal: 2, Value: fake.Point{}},
+		}, f.server.GetCalls(fake.Exec)[0].Args)
 	})
 }
 
@@ -113,14 +115,19 @@ func TestClosedHandleMakesNoDriverCalls(t *testing.T) {
 		require.NoError(f, errors.Join(rows.Close(), tx.Commit(), closedHandle.Close()))
 
 		defer f.borrowConn().Close()
-		for _, op := range []fake.Op{fake.Ping, fake.Reset, fake.Prepare, fake.CloseStmt, fake.Exec, fake.Query, fake.Next, fake.CloseRows, fake.Begin, fake.Commit, fake.Rollback, fake.Result} {
+		for _, op := range []fake.Op{
+			fake.Ping, fake.Reset, fake.Prepare, fake.CloseStmt, fake.Exec, fake.Query, fake.Next, fake.CloseRows,
+			fake.Begin, fake.Commit, fake.Rollback, fake.Result,
+		} {
 			f.server.SetFault(op, func(fake.Call) error { f.Errorf("%s reached the driver", op); return nil })
 			defer f.server.SetFault(op, nil)
 		}
 		for _, err := range []error{
 			closedHandle.Ping(ctx), closedHandle.ResetSession(ctx), tx.Commit(), tx.Rollback(), rows.Next(nil),
-			getError(closedHandle.ExecContext(ctx, "update t", nil)), getError(closedHandle.QueryContext(ctx, "select 1", nil)),
-			getError(closedHandle.PrepareContext(ctx, "select 3")), getError(closedHandle.BeginTx(ctx, driver.TxOptions{})),
+			getError(closedHandle.ExecContext(ctx, "update t", nil)),
+			getError(closedHandle.QueryContext(ctx, "select 1", nil)),
+			getError(closedHandle.PrepareContext(ctx, "select 3")),
+			getError(closedHandle.BeginTx(ctx, driver.TxOptions{})),
 			getError(stmt.(driver.StmtExecContext).ExecContext(ctx, nil)), getError(pool.DriverConn(closedHandle)),
 		} {
 			assert.ErrorIs(f, err, sql.ErrConnDone)

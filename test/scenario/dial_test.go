@@ -77,7 +77,9 @@ func TestLoadSpikeDialsOnlyAsWaitTimeRequires(t *testing.T) {
 }
 
 func TestCallersWaitForOpenConnsWhenDialsFail(t *testing.T) {
-	runCases(t, map[string]error{"too many sessions": errTooManySessions, "login refused": errPassword}, func(f *fixture, dialErr error) {
+	runCases(t, map[string]error{
+		"too many sessions": errTooManySessions, "login refused": errPassword,
+	}, func(f *fixture, dialErr error) {
 		f.openWarmPool(5, pool.WithMaxSize(20))
 		f.server.SetFault(fake.Query, delayBy(100*ms))
 		f.server.FailCalls(fake.Connect, dialErr)
@@ -247,7 +249,9 @@ func TestDialErrorIsReturnedPromptlyDespiteLongHeldConn(t *testing.T) {
 		f.server.KillAllSessions()
 		f.server.FailCalls(fake.Connect, errRefused)
 		require.Equal(f, 1, f.countFailedQueries(1))
-		assert.Less(f, measureDuration(func() { assert.Same(f, errRefused, getError(f.runQuery(f.Context()))) }), 2*time.Second)
+		assert.Less(f, measureDuration(func() {
+			assert.Same(f, errRefused, getError(f.runQuery(f.Context())))
+		}), 2*time.Second)
 	})
 }
 
@@ -255,7 +259,10 @@ func TestEmptyPoolLimitsLoginsAfterPasswordChange(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
 		f.openWarmPool(1, pool.WithMaxSize(20), pool.WithIdleTimeout(time.Second))
 		f.advanceTime(time.Minute)
-		f.server.SetFault(fake.Connect, func(fake.Call) error { time.Sleep(10 * ms); return errors.New("ORA-01017: logon denied") })
+		f.server.SetFault(fake.Connect, func(fake.Call) error {
+			time.Sleep(10 * ms)
+			return errors.New("ORA-01017: logon denied")
+		})
 		for range 20 {
 			f.startQuery(f.Context())
 		}

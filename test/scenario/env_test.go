@@ -29,9 +29,12 @@ func TestWithEnvIgnoresWhitespaceAndLetterCase(t *testing.T) {
 		t.Setenv("DB_"+name, value)
 	}
 	expected := formatSettings(t,
-		pool.WithMaxSize(20), pool.WithInitialSize(3), pool.WithMinSize(2), pool.WithIdleTimeout(5*time.Minute), pool.WithMaxLifetime(90*time.Minute),
-		pool.WithMaxWait(0), pool.WithMaxWaiters(7), pool.WithReuseOrder(pool.FIFO), pool.WithConnectTimeout(2*time.Second), pool.WithCheckTimeout(250*time.Millisecond),
-		pool.WithKeepalive(time.Minute), pool.WithStatementCache(0), pool.WithAutoPrepare(), pool.WithLeakThreshold(1500*time.Millisecond),
+		pool.WithMaxSize(20), pool.WithInitialSize(3), pool.WithMinSize(2), pool.WithIdleTimeout(5*time.Minute),
+		pool.WithMaxLifetime(90*time.Minute),
+		pool.WithMaxWait(0), pool.WithMaxWaiters(7), pool.WithReuseOrder(pool.FIFO),
+		pool.WithConnectTimeout(2*time.Second), pool.WithCheckTimeout(250*time.Millisecond),
+		pool.WithKeepalive(time.Minute), pool.WithStatementCache(0), pool.WithAutoPrepare(),
+		pool.WithLeakThreshold(1500*time.Millisecond),
 		pool.WithCheckAfter(0), pool.WithBackgroundLimit(4), pool.WithDriverName("oracle"),
 	)
 	for _, prefix := range []string{"DB", "DB_"} {
@@ -56,7 +59,8 @@ func TestWithEnvInvalidValueErrorNamesTheVariable(t *testing.T) {
 	} {
 		t.Run(c.name+"="+c.value, func(t *testing.T) {
 			t.Setenv(c.name, c.value)
-			err := pool.NewConnector(fake.New(fake.Full), pool.WithMinSize(3), pool.WithEnv("DB")).WaitReady(t.Context())
+			err := pool.NewConnector(fake.New(fake.Full), pool.WithMinSize(3),
+				pool.WithEnv("DB")).WaitReady(t.Context())
 			assert.ErrorContains(t, err, c.name)
 			assert.ErrorContains(t, err, c.expected)
 		})
@@ -66,5 +70,6 @@ func TestWithEnvInvalidValueErrorNamesTheVariable(t *testing.T) {
 func TestWithEnvOffAndNegativeValuesDisableTimeouts(t *testing.T) {
 	t.Setenv("DB_IDLE_TIMEOUT", "Off")
 	t.Setenv("DB_MAX_WAIT", "-1")
-	assert.Equal(t, formatSettings(t, pool.WithIdleTimeout(0), pool.WithMaxWait(-1)), formatSettings(t, pool.WithIdleTimeout(time.Minute), pool.WithEnv("DB")))
+	assert.Equal(t, formatSettings(t, pool.WithIdleTimeout(0), pool.WithMaxWait(-1)),
+		formatSettings(t, pool.WithIdleTimeout(time.Minute), pool.WithEnv("DB")))
 }

@@ -107,7 +107,8 @@ func TestSlowChecksCloseNoConn(t *testing.T) {
 
 func TestPoolRecoversFromCallsThatHangOrPanic(t *testing.T) {
 	for _, op := range []fake.Op{fake.Connect, fake.Ping, fake.Reset, fake.Close} {
-		runCases(t, map[string]bool{string(op) + " hangs": true, string(op) + " panics": false}, func(f *fixture, hangs bool) {
+		cases := map[string]bool{string(op) + " hangs": true, string(op) + " panics": false}
+		runCases(t, cases, func(f *fixture, hangs bool) {
 			f.openWarmPool(1, pool.WithMaxSize(1))
 			f.advanceTime(time.Minute)
 			fault := func(fake.Call) error { panic("secret") }
@@ -168,7 +169,8 @@ func TestErrorClassDecidesWhetherConnIsCheckedOrClosed(t *testing.T) {
 		"read-only":           {errReadOnly, 0, 1},
 		"WithErrorClassifier": {errCustom, 0, 1},
 	}, func(f *fixture, c testCase) {
-		f.openPool(withDriver("postgres"), pool.WithErrorClassifier(func(err error) pool.ErrorClass { // It needs no rollback after a failed Commit.
+		// PostgreSQL needs no rollback after a failed Commit.
+		f.openPool(withDriver("postgres"), pool.WithErrorClassifier(func(err error) pool.ErrorClass {
 			if errors.Is(err, errCustom) {
 				return pool.ClassDead
 			}
@@ -186,7 +188,8 @@ func TestErrorClassDecidesWhetherConnIsCheckedOrClosed(t *testing.T) {
 			default:
 				_, err = f.runQuery(f.Context())
 			}
-			assert.True(f, err == c.err, "%s returned %v", op, err) //nolint:errorlint // The error value must be identical.
+			//nolint:errorlint // The error value must be identical.
+			assert.True(f, err == c.err, "%s returned %v", op, err)
 			f.server.SetFault(op, nil)
 			f.mustQuery()
 			f.advanceTime(time.Second) // Read-only errors close at most one connection per second.
@@ -209,7 +212,8 @@ func TestDriverWithoutPingClosesOnlySuspectConns(t *testing.T) {
 		assert.Equal(f, 1, queryAfterError(errors.New("duplicate key")))
 		f.advanceTime(time.Hour)
 		assert.Equal(f, 1, f.mustQuery())
-		assert.Equal(f, 1, queryAfterError(errors.New("lost connection to server")), "the message alone does not mark the connection suspect")
+		assert.Equal(f, 1, queryAfterError(errors.New("lost connection to server")),
+			"the message alone does not mark the connection suspect")
 		assert.Equal(f, 2, queryAfterError(context.Canceled))
 	})
 }

@@ -42,7 +42,8 @@ func TestHoldersListsActiveConnsWithDefaultOptions(t *testing.T) {
 			{ConnID: 2, Age: time.Second, IdleFor: time.Second, LastSQL: "update t set a = ?", InTx: true},
 			{ConnID: 3},
 		}, holders)
-		assert.Equal(f, "connection 2 held for 1s, in a transaction that awaits Commit or Rollback, last ran: update t set a = ?", holders[1].String())
+		assert.Equal(f, "connection 2 held for 1s, in a transaction that awaits Commit or Rollback, "+
+			"last ran: update t set a = ?", holders[1].String())
 	})
 }
 
@@ -52,7 +53,8 @@ func TestNestedQueryAtFullPoolErrorDescribesHolder(t *testing.T) {
 		defer leakRows(f).Close()
 		for range 2 {
 			err := getError(f.runQuery(f.Context()))
-			assert.ErrorContains(f, err, "with open Rows that await Close, last ran: select a from orders where card = ...")
+			assert.ErrorContains(f, err,
+				"with open Rows that await Close, last ran: select a from orders where card = ...")
 		}
 		assert.Equal(f, 1, f.logs.countOccurrences("timing out at a full pool"))
 	})
@@ -70,10 +72,13 @@ func TestLeakIsReportedOnceAndNeverReclaimed(t *testing.T) {
 		assert.Equal(f, 1, f.logs.countOccurrences("possible connection leak"))
 		f.advanceTime(time.Hour)
 		assert.True(f, rows.Next())
-		assert.True(f, strings.HasPrefix(f.pool.Holders()[0].Stack, "github.com/pool/pool/test/scenario_test.leakRows\n"))
+		assert.True(f, strings.HasPrefix(f.pool.Holders()[0].Stack,
+			"github.com/pool/pool/test/scenario_test.leakRows\n"))
 
 		require.NoError(f, rows.Close())
-		for _, phrase := range []string{"possible connection leak", "scenario_test.leakRows", "open Rows", "was returned"} {
+		for _, phrase := range []string{
+			"possible connection leak", "scenario_test.leakRows", "open Rows", "was returned",
+		} {
 			assert.Equal(f, 1, f.logs.countOccurrences(phrase), phrase)
 		}
 		assert.NotRegexp(f, "secret|'4111'", f.logs.String())
@@ -115,9 +120,12 @@ func TestLimitErrorNamesTheLargestGroupOfHolders(t *testing.T) {
 			require.NoError(f, errors.Join(err, rows.Err()))
 			defer rows.Close()
 		}
-		for _, message := range []string{getError(f.runQuery(f.contextWithTimeout(time.Second))).Error(), f.logs.String()} {
+		for _, message := range []string{
+			getError(f.runQuery(f.contextWithTimeout(time.Second))).Error(), f.logs.String(),
+		} {
 			assert.Contains(f, message, "oldest holder: connection 1 held for 8s")
-			assert.Contains(f, message, "7 holders for up to 7s, with open Rows that await Close, last ran: select id from orders where n = ?")
+			assert.Contains(f, message,
+				"7 holders for up to 7s, with open Rows that await Close, last ran: select id from orders where n = ?")
 		}
 	})
 }

@@ -26,7 +26,9 @@ func newTenantHooks() []pool.Option {
 			return s.Exec(ctx, query, ctx.Value(tenantKey{}))
 		}
 	}
-	return []pool.Option{pool.WithBorrowHook(newExecHook("select set ?")), pool.WithReturnHook(newExecHook("select clear ?"))}
+	return []pool.Option{
+		pool.WithBorrowHook(newExecHook("select set ?")), pool.WithReturnHook(newExecHook("select clear ?")),
+	}
 }
 
 // newKeyedTenantHooks works under a wrapper too, and for a caller of Connect.
@@ -46,10 +48,11 @@ func TestHooksRunStatementsWithArgumentsOnEveryInterfaceSet(t *testing.T) {
 		t.Run(string(interfaces), func(t *testing.T) {
 			runWithInterfaceSet(t, interfaces, func(f *fixture) {
 				var retainedSession pool.Session
-				f.openPool(append(newTenantHooks(), pool.WithConnectHook(func(ctx context.Context, s pool.Session) error {
-					retainedSession = s
-					return s.Exec(ctx, "select connect ?", int8(1))
-				}))...)
+				f.openPool(append(newTenantHooks(),
+					pool.WithConnectHook(func(ctx context.Context, s pool.Session) error {
+						retainedSession = s
+						return s.Exec(ctx, "select connect ?", int8(1))
+					}))...)
 				for _, tenant := range []string{"a", "b"} {
 					require.NoError(f, getError(f.runQuery(context.WithValue(f.Context(), tenantKey{}, tenant))))
 				}
@@ -133,8 +136,12 @@ func TestHookErrorIsNotRetriedAsErrBadConn(t *testing.T) {
 }
 
 func TestConnIsClosedWhenDriverIsValidReturnsFalse(t *testing.T) {
-	runCases(t, map[string]fake.Op{"after the query": fake.Query, "after the return hook": fake.Exec}, func(f *fixture, lastOp fake.Op) {
-		f.openPool(pool.WithReturnHook(func(ctx context.Context, s pool.Session) error { return s.Exec(ctx, "select clear") }))
+	runCases(t, map[string]fake.Op{
+		"after the query": fake.Query, "after the return hook": fake.Exec,
+	}, func(f *fixture, lastOp fake.Op) {
+		f.openPool(pool.WithReturnHook(func(ctx context.Context, s pool.Session) error {
+			return s.Exec(ctx, "select clear")
+		}))
 		f.server.SetFault(lastOp, func(fake.Call) error {
 			f.server.FailCalls(fake.Validate, errUnclassified)
 			return nil

@@ -25,59 +25,69 @@ func TestIncidentIsLoggedAtStartAndEndWithPoolName(t *testing.T) {
 	}
 	name := pool.WithName("orders")
 	runCases(t, map[string]incident{
-		"full pool": {"timing out at a full pool", `connection limit have ended" pool=orders duration=1m20s timeouts=3`, func(f *fixture) {
-			f.openPool(name, pool.WithMaxSize(1))
-			defer f.borrowConn().Close()
-			for range 3 {
-				require.ErrorIs(f, getError(f.runQuery(f.contextWithTimeout(40*time.Second))), pool.ErrLimitReached)
-			}
-		}},
-		"failing dials": {"cannot open connections", `opened again" pool=orders duration=20s failed_dials=2`, func(f *fixture) {
-			f.openPool(name)
-			f.server.FailCalls(fake.Connect, errRefused)
-			for range 2 {
-				require.Equal(f, 1, f.countFailedQueries(1))
-				f.advanceTime(10 * time.Second)
-			}
-			f.server.SetFault(fake.Connect, nil)
-			f.mustQuery()
-		}},
-		"read-only failover": {"refused a write as read-only", `read-only connections has ended" pool=orders duration=0s closed_connections=4`, func(f *fixture) {
-			f.openWarmPool(4, name)
-			f.server.SetFault(fake.Exec, forFirstConns(4, func(fake.Call) error { return errReadOnly }))
-			require.ErrorIs(f, getError(f.db.Exec("update t set a = 1")), errReadOnly)
-			f.mustExec("update t set a = 1")
-		}},
-		"failover by ErrBadConn": {"a connection is dead", `dead connections has ended" pool=orders duration=0s closed_connections=4`, func(f *fixture) {
-			f.openWarmPool(4, name)
-			f.server.SetFault(fake.Exec, forFirstConns(4, func(fake.Call) error { return driver.ErrBadConn }))
-			f.mustExec("update t set a = 1")
-		}},
-		"restart": {"a connection is dead", `dead connections has ended" pool=orders duration=0s closed_connections=4`, func(f *fixture) {
-			f.openWarmPool(4, name)
-			f.server.KillAllSessions()
-			f.advanceTime(2 * time.Second)
-			f.mustQuery()
-		}},
-		"abandoned calls": {"abandoned a call", `closes have ended" pool=orders duration=0s abandoned_calls=2`, func(f *fixture) {
-			f.openWarmPool(2, name)
-			f.server.SetFault(fake.Close, f.blockUntilReleased)
-			f.pool.Refresh()
-		}},
-		"unresponsive server": {"CheckHealth is failing", `CheckHealth failures have ended" pool=orders duration=2s failures=3`, func(f *fixture) {
-			f.openPool(name)
-			f.server.SetFault(fake.Connect, delayBy(10*time.Second))
-			for range 3 {
-				require.ErrorIs(f, f.runProbe(), context.DeadlineExceeded)
-			}
-		}},
-		"failing hook": {"a hook is failing", `hook failures have ended" pool=orders duration=1s failures=2`, func(f *fixture) {
-			f.openPool(name, pool.WithBorrowHook(func(context.Context, pool.Session) error { return errors.New("denied") }))
-			for range 2 {
-				require.Equal(f, 1, f.countFailedQueries(1))
-				f.advanceTime(time.Second)
-			}
-		}},
+		"full pool": {"timing out at a full pool", `connection limit have ended" pool=orders duration=1m20s timeouts=3`,
+			func(f *fixture) {
+				f.openPool(name, pool.WithMaxSize(1))
+				defer f.borrowConn().Close()
+				for range 3 {
+					require.ErrorIs(f, getError(f.runQuery(f.contextWithTimeout(40*time.Second))), pool.ErrLimitReached)
+				}
+			}},
+		"failing dials": {"cannot open connections", `opened again" pool=orders duration=20s failed_dials=2`,
+			func(f *fixture) {
+				f.openPool(name)
+				f.server.FailCalls(fake.Connect, errRefused)
+				for range 2 {
+					require.Equal(f, 1, f.countFailedQueries(1))
+					f.advanceTime(10 * time.Second)
+				}
+				f.server.SetFault(fake.Connect, nil)
+				f.mustQuery()
+			}},
+		"read-only failover": {"refused a write as read-only",
+			`read-only connections has ended" pool=orders duration=0s closed_connections=4`, func(f *fixture) {
+				f.openWarmPool(4, name)
+				f.server.SetFault(fake.Exec, forFirstConns(4, func(fake.Call) error { return errReadOnly }))
+				require.ErrorIs(f, getError(f.db.Exec("update t set a = 1")), errReadOnly)
+				f.mustExec("update t set a = 1")
+			}},
+		"failover by ErrBadConn": {"a connection is dead",
+			`dead connections has ended" pool=orders duration=0s closed_connections=4`, func(f *fixture) {
+				f.openWarmPool(4, name)
+				f.server.SetFault(fake.Exec, forFirstConns(4, func(fake.Call) error { return driver.ErrBadConn }))
+				f.mustExec("update t set a = 1")
+			}},
+		"restart": {"a connection is dead", `dead connections has ended" pool=orders duration=0s closed_connections=4`,
+			func(f *fixture) {
+				f.openWarmPool(4, name)
+				f.server.KillAllSessions()
+				f.advanceTime(2 * time.Second)
+				f.mustQuery()
+			}},
+		"abandoned calls": {"abandoned a call", `closes have ended" pool=orders duration=0s abandoned_calls=2`,
+			func(f *fixture) {
+				f.openWarmPool(2, name)
+				f.server.SetFault(fake.Close, f.blockUntilReleased)
+				f.pool.Refresh()
+			}},
+		"unresponsive server": {"CheckHealth is failing",
+			`CheckHealth failures have ended" pool=orders duration=2s failures=3`, func(f *fixture) {
+				f.openPool(name)
+				f.server.SetFault(fake.Connect, delayBy(10*time.Second))
+				for range 3 {
+					require.ErrorIs(f, f.runProbe(), context.DeadlineExceeded)
+				}
+			}},
+		"failing hook": {"a hook is failing", `hook failures have ended" pool=orders duration=1s failures=2`,
+			func(f *fixture) {
+				f.openPool(name, pool.WithBorrowHook(func(context.Context, pool.Session) error {
+					return errors.New("denied")
+				}))
+				for range 2 {
+					require.Equal(f, 1, f.countFailedQueries(1))
+					f.advanceTime(time.Second)
+				}
+			}},
 		"panics": {"recovered from a panic", `panics have ended" pool=orders duration=0s panics=2`, func(f *fixture) {
 			f.openPool(name, pool.WithObserver(pool.Observer{Return: func(pool.ReturnEvent) { panic("observer") }}))
 			require.Zero(f, f.countFailedQueries(2))
@@ -104,14 +114,17 @@ func TestIncidentIsLoggedAtStartAndEndWithPoolName(t *testing.T) {
 }
 
 func TestDialTimeoutHiddenByDriverIsReportedAndCallerGetsDriverError(t *testing.T) {
-	runCases(t, map[string]time.Duration{"default timeout": 30 * time.Second, "explicit timeout": 2 * time.Second}, func(f *fixture, timeout time.Duration) {
+	runCases(t, map[string]time.Duration{
+		"default timeout": 30 * time.Second, "explicit timeout": 2 * time.Second,
+	}, func(f *fixture, timeout time.Duration) {
 		var opts []pool.Option
 		if timeout != 30*time.Second {
 			opts = append(opts, pool.WithConnectTimeout(timeout))
 		}
 		f.openPool(opts...)
 		f.server.SetFault(fake.Connect, func(call fake.Call) error { <-call.Ctx.Done(); return net.ErrClosed })
-		expected := fmt.Sprintf("the dial exceeded the connect timeout of %v: use of closed network connection", timeout)
+		expected := fmt.Sprintf("the dial exceeded the connect timeout of %v: use of closed network connection",
+			timeout)
 
 		assert.Equal(f, net.ErrClosed, getError(f.runQuery(context.Background())))
 		f.advanceTime(ms)

@@ -41,7 +41,8 @@ func TestPanicInValuerReturnsTheConnection(t *testing.T) {
 }
 
 func TestPanicInValuerDuringExecKeepsTheTransaction(t *testing.T) {
-	runCases(t, map[string]string{"no wrapper": "", "hides IsValid": "hides IsValid"}, func(f *fixture, wrapper string) {
+	cases := map[string]string{"no wrapper": "", "hides IsValid": "hides IsValid"}
+	runCases(t, cases, func(f *fixture, wrapper string) {
 		f.openUnderWrapper(wrapper)
 		tx, err := f.db.Begin()
 		require.NoError(f, err)

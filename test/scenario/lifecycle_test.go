@@ -18,7 +18,9 @@ func TestDialThatSucceedsAfterItsTimeoutIsCountedAsClosed(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
 		var closeEventCount atomic.Int64
 		f.server.SetFault(fake.Connect, f.blockUntilReleased)
-		f.openPool(pool.WithConnectTimeout(100*ms), pool.WithObserver(pool.Observer{Close: func(pool.CloseEvent) { closeEventCount.Add(1) }}))
+		f.openPool(pool.WithConnectTimeout(100*ms), pool.WithObserver(pool.Observer{Close: func(pool.CloseEvent) {
+			closeEventCount.Add(1)
+		}}))
 		require.Equal(f, 1, f.countFailedQueries(1))
 		f.releaseBlockedCalls()
 		assert.Equal(f, pool.CloseCounts{pool.ClosedDead: 1}, f.getStats().Closes)
@@ -79,7 +81,8 @@ func TestDefaultTimeoutsApplyOnlyToNetworkedDrivers(t *testing.T) {
 }
 
 func TestCheckAfterPingsOnlyLongIdleOrSuspectConns(t *testing.T) {
-	runCases(t, map[string]time.Duration{"a minute": time.Minute, "never": 0}, func(f *fixture, checkAfter time.Duration) {
+	cases := map[string]time.Duration{"a minute": time.Minute, "never": 0}
+	runCases(t, cases, func(f *fixture, checkAfter time.Duration) {
 		f.openWarmPool(1, pool.WithCheckAfter(checkAfter))
 		f.advanceTime(time.Minute)
 		f.mustQuery()
@@ -92,12 +95,15 @@ func TestCheckAfterPingsOnlyLongIdleOrSuspectConns(t *testing.T) {
 		require.Error(f, getError(f.db.Exec("update t")))
 		initialPingCount := f.server.CountCalls(fake.Ping)
 		f.mustQuery()
-		assert.Equal(f, initialPingCount+1, f.server.CountCalls(fake.Ping), "a connection is always checked after an unclassified error")
+		assert.Equal(f, initialPingCount+1, f.server.CountCalls(fake.Ping),
+			"a connection is always checked after an unclassified error")
 	})
 }
 
 func TestDriverThatPingsInResetSessionIsPingedOnce(t *testing.T) {
-	runCases(t, map[string]bool{"by the driver": true, "by the pool, if the driver's ping is disabled": false}, func(f *fixture, resetPings bool) {
+	runCases(t, map[string]bool{
+		"by the driver": true, "by the pool, if the driver's ping is disabled": false,
+	}, func(f *fixture, resetPings bool) {
 		f.openWarmPool(2, withDriver("pgx"))
 		if resetPings {
 			f.server.SetFault(fake.Reset, delayBy(ms))
@@ -110,14 +116,18 @@ func TestDriverThatPingsInResetSessionIsPingedOnce(t *testing.T) {
 		f.server.SetFault(fake.Reset, forFirstConns(2, f.blockUntilReleased))
 		f.server.SetFault(fake.Ping, forFirstConns(2, f.blockUntilReleased))
 		f.advanceTime(time.Minute)
-		assert.Equal(f, time.Second, measureDuration(func() { assert.Equal(f, 3, f.mustQuery()) }), "an unresponsive ResetSession delays the caller no longer than an unresponsive Ping")
+		assert.Equal(f, time.Second, measureDuration(func() {
+			assert.Equal(f, 3, f.mustQuery())
+		}), "an unresponsive ResetSession delays the caller no longer than an unresponsive Ping")
 	})
 }
 
 func TestEmbeddedConnIsClosedOnlyWhenDriverReportsItInvalid(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
 		f.openPool(withDriver("sqlite"), pool.WithKeepalive(time.Second))
-		for _, err := range []error{errors.New("bad JSON path: ORA-28"), errors.New("connection timeout"), context.Canceled, errReadOnly} {
+		for _, err := range []error{
+			errors.New("bad JSON path: ORA-28"), errors.New("connection timeout"), context.Canceled, errReadOnly,
+		} {
 			f.server.FailCalls(fake.Exec, err)
 			require.Equal(f, err, getError(f.db.Exec("update t")))
 			f.advanceTime(time.Hour)
@@ -137,7 +147,9 @@ func (godrorError) Code() int        { return 1017 }
 func (godrorError) SQLState() string { return "HY000" }
 
 func TestRefusedLoginFromAnyOracleDriverStopsBackgroundDials(t *testing.T) {
-	runCases(t, map[string]error{"godror's": godrorError{}, "as text from a wrapper": errors.New("connect: " + godrorError{}.Error())}, func(f *fixture, dialErr error) {
+	runCases(t, map[string]error{
+		"godror's": godrorError{}, "as text from a wrapper": errors.New("connect: " + godrorError{}.Error()),
+	}, func(f *fixture, dialErr error) {
 		f.server.FailCalls(fake.Connect, dialErr)
 		f.openPool(pool.WithMinSize(1))
 		f.advanceTime(time.Hour)
@@ -183,6 +195,8 @@ func TestCallerDoesNotTimeOutWaitingForAnotherCallersCleanup(t *testing.T) {
 		require.NoError(f, conn.Close())
 		f.advanceTime(0)
 		f.server.SetFault(fake.Exec, nil)
-		assert.Equal(f, 100*ms, measureDuration(func() { assert.NoError(f, getError(f.runQuery(f.contextWithTimeout(400*ms)))) }))
+		assert.Equal(f, 100*ms, measureDuration(func() {
+			assert.NoError(f, getError(f.runQuery(f.contextWithTimeout(400*ms))))
+		}))
 	})
 }

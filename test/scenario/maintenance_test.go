@@ -88,8 +88,12 @@ func TestMaxLifetimeReplacementAddsNoWaitTime(t *testing.T) {
 		interval time.Duration
 	}
 	runCases(t, map[string]testCase{
-		"with a free slot, the replacement opens first":  {1, []pool.Option{pool.WithMaxLifetime(10 * time.Second)}, 20 * ms},
-		"at a full pool, half the connections stay open": {10, []pool.Option{pool.WithMaxLifetime(time.Second), pool.WithMinSize(10)}, ms},
+		"with a free slot, the replacement opens first": {
+			1, []pool.Option{pool.WithMaxLifetime(10 * time.Second)}, 20 * ms,
+		},
+		"at a full pool, half the connections stay open": {
+			10, []pool.Option{pool.WithMaxLifetime(time.Second), pool.WithMinSize(10)}, ms,
+		},
 	}, func(f *fixture, c testCase) {
 		f.server.SetFault(fake.Connect, delayBy(150*ms))
 		f.server.SetFault(fake.Query, delayBy(2*ms))

@@ -34,7 +34,8 @@ func TestIdleConnAndWaiterEachUseUnder1KiB(t *testing.T) {
 		wg.Wait()
 
 		initialHeap, goroutineCount := measureHeap(), runtime.NumGoroutine()
-		c := pool.NewConnector(nopdriver.Connector{}, pool.WithMaxSize(n), pool.WithInitialSize(n), pool.WithMaxLifetime(time.Hour), pool.WithMaxWait(-1))
+		c := pool.NewConnector(nopdriver.Connector{}, pool.WithMaxSize(n), pool.WithInitialSize(n),
+			pool.WithMaxLifetime(time.Hour), pool.WithMaxWait(-1))
 		defer c.Close()
 		require.NoError(t, c.WaitReady(t.Context()))
 		bytesPerIdleConn := (measureHeap() - initialHeap) / n

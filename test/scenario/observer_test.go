@@ -51,7 +51,8 @@ func TestObserverEventsAgreeWithStats(t *testing.T) {
 		require.Equal(f, 1, f.countFailedQueries(1))
 
 		assert.Equal(f, pool.Stats{
-			MaxSize: 10, SizeLimit: 10, BackgroundLimit: 7, PeakActive: 1, UseDuration: 10 * ms, Borrows: 2, Dials: 2, DialFailures: 1, Checks: 1,
+			MaxSize: 10, SizeLimit: 10, BackgroundLimit: 7, PeakActive: 1, UseDuration: 10 * ms, Borrows: 2, Dials: 2,
+			DialFailures: 1, Checks: 1,
 			Closes: pool.CloseCounts{pool.ClosedDead: 1}, LastRoundTrip: lastRoundTripAt, DialError: errRefused,
 		}, f.getStats())
 		require.NoError(f, f.db.Close())

@@ -48,7 +48,9 @@ func TestInvalidOptionErrorNamesOptionAndValue(t *testing.T) {
 		"WithBorrowHook(nil)":                       pool.WithBorrowHook(nil),
 		"WithErrorClassifier(nil)":                  pool.WithErrorClassifier(nil),
 		"option 3 is nil":                           nil,
-		"WithObserver: taken":                       pool.WithObserver(pool.Observer{Start: func(*pool.Connector) error { return errors.New("taken") }}),
+		"WithObserver: taken": pool.WithObserver(pool.Observer{
+			Start: func(*pool.Connector) error { return errors.New("taken") },
+		}),
 	}
 	server, name := fake.New(fake.Full), newDriverName()
 	sql.Register(name, server)
@@ -127,7 +129,8 @@ func TestRegisteredPoolOutlivesItsDBsAndClosesItsConnectorsOnce(t *testing.T) {
 }
 
 func TestPackageImportsOnlyTheStandardLibrary(t *testing.T) {
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", "github.com/pool/pool").Output()
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f",
+		"{{if not .Standard}}{{.ImportPath}}{{end}}", "github.com/pool/pool").Output()
 	require.NoError(t, err)
 	require.NotEmpty(t, out)
 	for path := range strings.FieldsSeq(string(out)) {

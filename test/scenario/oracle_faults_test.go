@@ -139,8 +139,11 @@ func TestOracleUnresponsiveConnsBlockPlainDatabaseSQL(t *testing.T) {
 	}
 	f.waitUntil("all queries are sent", func() bool { return f.server.Counts().Faulted == unresponsiveSessionCount })
 	cancel()
-	f.waitUntil("all queries are cancelled", func() bool { return f.server.Counts().Breaks == unresponsiveSessionCount })
-	t.Logf("database/sql: %d of %d callers hang even after their context has ended", unresponsiveSessionCount-returnedCount.Load(), unresponsiveSessionCount)
+	f.waitUntil("all queries are cancelled", func() bool {
+		return f.server.Counts().Breaks == unresponsiveSessionCount
+	})
+	t.Logf("database/sql: %d of %d callers hang even after their context has ended",
+		unresponsiveSessionCount-returnedCount.Load(), unresponsiveSessionCount)
 	assert.Zero(t, returnedCount.Load())
 
 	f.server.Stop()
@@ -180,6 +183,7 @@ func (f *oracleFixture) queryUnresponsiveConns() {
 		require.Equal(f.t, expected, actual)
 	}
 	waits := f.waitCount.Load() - initialWaitCount
-	f.t.Logf("pool: none of %d queries failed, %d waited, and all took %v", queryCount, waits, time.Since(start).Round(10*time.Millisecond))
+	f.t.Logf("pool: none of %d queries failed, %d waited, and all took %v", queryCount, waits,
+		time.Since(start).Round(10*time.Millisecond))
 	assert.EqualValues(f.t, 1, waits, "only one caller waits")
 }

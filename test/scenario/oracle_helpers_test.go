@@ -56,7 +56,9 @@ func (f *oracleFixture) openBaseline(dsnOptions string) *oracleFixture {
 }
 
 func (f *oracleFixture) openPooled(dsnOptions string, opts ...pool.Option) *oracleFixture {
-	opts = append(opts, discardLogs, pool.WithObserver(pool.Observer{Wait: func(pool.WaitEvent) { f.waitCount.Add(1) }}))
+	opts = append(opts, discardLogs, pool.WithObserver(pool.Observer{Wait: func(pool.WaitEvent) {
+		f.waitCount.Add(1)
+	}}))
 	f.pool = pool.NewConnector(oracletest.NewConnector(f.server.URL()+dsnOptions), opts...)
 	f.db = sql.OpenDB(f.pool)
 	f.t.Cleanup(func() {

@@ -105,7 +105,9 @@ func TestOracleSetConnectorKeepsRegisteredTypes(t *testing.T) {
 	f.server.Handle("ALL_TYPE_ATTRS", func(oracletest.Statement) oracletest.Result {
 		return oracletest.Result{
 			Columns: []string{"ATTR_NAME", "ATTR_TYPE_NAME", "LENGTH", "ATTR_NO"},
-			Rows:    [][]oracletest.Value{{oracletest.Text("NUM"), oracletest.Text("NUMBER"), oracletest.Number(22), oracletest.Number(1)}},
+			Rows: [][]oracletest.Value{
+				{oracletest.Text("NUM"), oracletest.Text("NUMBER"), oracletest.Number(22), oracletest.Number(1)},
+			},
 		}
 	})
 	require.NoError(t, go_ora.RegisterType(f.db, "BADGE", "", badge{}))

@@ -80,7 +80,9 @@ func TestOracleUnusableSessionsFailOneCallEach(t *testing.T) {
 			countFailures := func(f *oracleFixture) int {
 				f.getSessionIDs(sessionCount)
 				lastOldSessionID := f.server.Counts().Logins
-				f.failDeletesWhile(code, func(statement oracletest.Statement) bool { return statement.Session <= lastOldSessionID })
+				f.failDeletesWhile(code, func(statement oracletest.Statement) bool {
+					return statement.Session <= lastOldSessionID
+				})
 				return f.countFailedDeletes(callCount, code)
 			}
 			assert.Equal(t, callCount, countFailures(openOracleBaseline(t)))

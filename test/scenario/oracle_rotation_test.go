@@ -20,7 +20,8 @@ func TestOracleRotateConnectorWithWrongPasswordKeepsFullPool(t *testing.T) {
 	before := f.getSessionIDs(1)
 	f.server.SetPassword("changed")
 	f.forEachHeldConn(1, func(*sql.Conn) {
-		requireOracleCode(t, 1017, f.pool.RotateConnector(f.ctx, oracletest.NewConnector(f.server.URLWithPassword("mistyped"))))
+		requireOracleCode(t, 1017,
+			f.pool.RotateConnector(f.ctx, oracletest.NewConnector(f.server.URLWithPassword("mistyped"))))
 	})
 	assert.Equal(t, before, f.getSessionIDs(1))
 	assert.Equal(t, 2, f.server.Counts().Logins, "a failed rotation costs one login")

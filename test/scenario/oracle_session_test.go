@@ -57,9 +57,13 @@ func TestOracleAddSessionParamAltersEverySessionAfterRefresh(t *testing.T) {
 
 func TestOracleSessionIsAlteredOnceForEachKey(t *testing.T) {
 	t.Parallel()
-	alterSQLByTenant := map[string]string{"a": "alter session set current_schema = A", "b": "alter session set current_schema = B"}
+	alterSQLByTenant := map[string]string{
+		"a": "alter session set current_schema = A", "b": "alter session set current_schema = B",
+	}
 	f := openOraclePool(t, pool.WithMaxSize(1), pool.WithSessionKey(getTenant),
-		pool.WithBorrowHook(func(ctx context.Context, s pool.Session) error { return s.Exec(ctx, alterSQLByTenant[getTenant(ctx)]) }))
+		pool.WithBorrowHook(func(ctx context.Context, s pool.Session) error {
+			return s.Exec(ctx, alterSQLByTenant[getTenant(ctx)])
+		}))
 	stmt, err := f.db.PrepareContext(withTenant(f.ctx, "a"), "delete from EMPLOYEE")
 	require.NoError(t, err)
 	for _, tenant := range []string{"a", "a", "b", "b"} {

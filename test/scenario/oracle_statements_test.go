@@ -59,8 +59,11 @@ func TestOracleAutoPrepareSavesARoundTrip(t *testing.T) {
 		counts := f.server.Counts()
 		return counts.RoundTrips() - counts.Pings
 	}
-	baseline, pooled, autoPrepared := countRoundTrips(openOracleBaseline(t)), countRoundTrips(openOraclePool(t)), countRoundTrips(openOraclePool(t, pool.WithAutoPrepare()))
-	t.Logf("round trips for %d statements: database/sql %d, pool %d, pool with WithAutoPrepare %d", statementCount, baseline, pooled, autoPrepared)
+	baseline := countRoundTrips(openOracleBaseline(t))
+	pooled := countRoundTrips(openOraclePool(t))
+	autoPrepared := countRoundTrips(openOraclePool(t, pool.WithAutoPrepare()))
+	t.Logf("round trips for %d statements: database/sql %d, pool %d, pool with WithAutoPrepare %d", statementCount,
+		baseline, pooled, autoPrepared)
 	assert.Equal(t, 2*statementCount, baseline)
 	assert.Equal(t, 2*statementCount, pooled)
 	assert.Equal(t, statementCount, autoPrepared)

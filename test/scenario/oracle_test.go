@@ -96,15 +96,20 @@ func TestOracleMalformedDSNErrorNamesCauseAndRedactsPassword(t *testing.T) {
 		"unescaped hash":  {"oracle://scott:hunter#sesame@127.0.0.1:1521/orcl", "invalid port"},
 		"unescaped space": {"oracle://scott:hunter sesame@127.0.0.1:1521/orcl", "invalid userinfo"},
 		"SQL*Plus form":   {"scott/hunter-sesame@127.0.0.1:1521/orcl", "missing port in address"},
-		"bad option":      {"oracle://scott:hunter-sesame@127.0.0.1:1521/orcl?TIMEOUT=soon", "TIMEOUT value must be an integer"},
+		"bad option": {
+			"oracle://scott:hunter-sesame@127.0.0.1:1521/orcl?TIMEOUT=soon", "TIMEOUT value must be an integer",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			logged := make(logChannel, 10)
-			connector := pool.NewConnector(go_ora.NewConnector(c.dsn), pool.WithLogger(slog.New(slog.NewTextHandler(logged, nil))))
+			connector := pool.NewConnector(go_ora.NewConnector(c.dsn),
+				pool.WithLogger(slog.New(slog.NewTextHandler(logged, nil))))
 			db := sql.OpenDB(connector)
 			defer db.Close()
 
-			for _, err := range []error{connector.WaitReady(t.Context()), db.PingContext(t.Context()), connector.Stats().DialError} {
+			for _, err := range []error{
+				connector.WaitReady(t.Context()), db.PingContext(t.Context()), connector.Stats().DialError,
+			} {
 				require.ErrorContains(t, err, c.cause)
 				assert.NotRegexp(t, "hunter|sesame", err.Error())
 			}
@@ -174,7 +179,8 @@ func runDualQueries(t *testing.T, dsn string) {
 	require.NoError(t, stmt.QueryRowContext(ctx, "twelve").Scan(&text))
 	assert.Equal(t, "twelve", text)
 
-	requireOracleCode(t, 942, db.QueryRowContext(ctx, "select (select 1 from POOL_NO_SUCH_TABLE) from dual").Scan(&text))
+	requireOracleCode(t, 942,
+		db.QueryRowContext(ctx, "select (select 1 from POOL_NO_SUCH_TABLE) from dual").Scan(&text))
 	assert.EqualValues(t, size, connector.Stats().Dials)
 	assert.Equal(t, pool.CloseCounts{}, connector.Stats().Closes, "an ordinary error closes no connection")
 }

@@ -29,7 +29,9 @@ func TestReuseOrderSelectsNextIdleConn(t *testing.T) {
 		option      pool.ReuseOrder
 		expectedIDs []int
 	}
-	runCases(t, map[string]testCase{"LIFO": {pool.LIFO, []int{3, 3, 3, 3}}, "FIFO": {pool.FIFO, []int{1, 2, 3, 1}}}, func(f *fixture, c testCase) {
+	runCases(t, map[string]testCase{
+		"LIFO": {pool.LIFO, []int{3, 3, 3, 3}}, "FIFO": {pool.FIFO, []int{1, 2, 3, 1}},
+	}, func(f *fixture, c testCase) {
 		f.openPool(pool.WithReuseOrder(c.option))
 		closeConns(f.borrowConns(3))
 		assert.Equal(f, c.expectedIDs, []int{f.mustQuery(), f.mustQuery(), f.mustQuery(), f.mustQuery()})
@@ -165,7 +167,8 @@ func TestCloseWaitsForConnCleanupInProgress(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
 		f.server.SetFault(fake.CloseStmt, func(fake.Call) error { time.Sleep(ms); return nil })
 		f.openPool(pool.WithStatementCache(0))
-		require.NoError(f, errors.Join(getError(f.db.PrepareContext(f.contextWithTimeout(time.Hour), "select 1")), f.db.Close()))
+		require.NoError(f,
+			errors.Join(getError(f.db.PrepareContext(f.contextWithTimeout(time.Hour), "select 1")), f.db.Close()))
 		assert.Zero(f, f.server.GetState().Sockets)
 	})
 }

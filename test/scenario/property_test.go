@@ -87,8 +87,10 @@ func drawDuration(t *rapid.T, label string) time.Duration {
 func newPoolModel(t *rapid.T) *poolModel {
 	m := &poolModel{
 		server: fake.New(rapid.SampledFrom(fake.InterfaceSets).Draw(t, "interfaces")), released: make(chan struct{}),
-		peakMaxSize: rapid.IntRange(1, 4).Draw(t, "max"), maxLifetime: 10 * drawDuration(t, "lifetime"), dialedAt: map[int]time.Time{},
-		maxWait:    drawDuration(t, "max wait") - ms*rapid.SampledFrom([]time.Duration{0, 1}).Draw(t, "subtracted milliseconds"),
+		peakMaxSize: rapid.IntRange(1, 4).Draw(t, "max"), maxLifetime: 10 * drawDuration(t, "lifetime"),
+		dialedAt: map[int]time.Time{},
+		maxWait: drawDuration(t, "max wait") - ms*rapid.SampledFrom([]time.Duration{0, 1}).Draw(t,
+			"subtracted milliseconds"),
 		isStateful: rapid.Bool().Draw(t, "stateful"), waitingSince: map[context.Context]time.Time{},
 	}
 	sizing := pool.WithMaxSize(m.peakMaxSize)
@@ -194,7 +196,9 @@ func (m *poolModel) returnConn(t *rapid.T) {
 	m.held = slices.DeleteFunc(m.held, func(other driver.Conn) bool { return other == conn })
 	m.mu.Unlock()
 
-	m.server.FailCalls(fake.Exec, rapid.SampledFrom([]error{nil, errConstraint, errors.New("unclassified error"), driver.ErrBadConn}).Draw(t, "outcome"))
+	m.server.FailCalls(fake.Exec, rapid.SampledFrom([]error{
+		nil, errConstraint, errors.New("unclassified error"), driver.ErrBadConn,
+	}).Draw(t, "outcome"))
 	query := "update t"
 	if m.isStateful && rapid.Bool().Draw(t, "leaves state") {
 		query = "set a = 1"
@@ -214,7 +218,9 @@ func (m *poolModel) cancel(t *rapid.T) {
 
 func (m *poolModel) injectFault(t *rapid.T) {
 	op := rapid.SampledFrom([]fake.Op{fake.Connect, fake.Ping, fake.Close}).Draw(t, "op")
-	switch rapid.SampledFrom([]string{"none", "slow", "fails", "refuses", "hangs", "panics", "kill all"}).Draw(t, "fault") {
+	switch rapid.SampledFrom([]string{
+		"none", "slow", "fails", "refuses", "hangs", "panics", "kill all",
+	}).Draw(t, "fault") {
 	case "none":
 		m.server.SetFault(op, nil)
 	case "slow":
@@ -264,7 +270,8 @@ func (m *poolModel) checkInvariants(t *rapid.T) {
 	require.Empty(t, m.expiredIDs, "borrowed after their max lifetime")
 	require.Zero(t, m.overrunCount.Load(), "deadline overruns")
 	activeCheckCount := 0
-	if m.driver == "pgx" || m.isStateful { // pgx's ResetSession, and a stateful session's check, run on an active connection.
+	// pgx's ResetSession, and a stateful session's check, run on an active connection.
+	if m.driver == "pgx" || m.isStateful {
 		activeCheckCount = max(0, s.Active-len(m.held))
 	}
 	require.Equal(t, len(m.held)+activeCheckCount, s.Active)

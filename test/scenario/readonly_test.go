@@ -21,6 +21,7 @@ func TestStrayWritesToReplicaReplaceWholePoolOnlyOnce(t *testing.T) {
 			closeConns(f.borrowConns(size))
 			f.advanceTime(time.Second)
 		}
-		assert.Equal(f, 2*size+writeCount-1, f.server.CountCalls(fake.Connect), "the first write replaces every connection, and each later write one")
+		assert.Equal(f, 2*size+writeCount-1, f.server.CountCalls(fake.Connect),
+			"the first write replaces every connection, and each later write one")
 	})
 }

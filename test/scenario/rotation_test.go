@@ -122,7 +122,8 @@ func TestRotationWithHungDialReturnsAtDeadlineAndClosesTrialLater(t *testing.T) 
 		target := f.newRotationTarget()
 		target.SetFault(fake.Connect, f.blockUntilReleased)
 		assert.Equal(f, time.Second, measureDuration(func() {
-			assert.ErrorIs(f, f.pool.RotateConnector(f.contextWithTimeout(time.Second), target), context.DeadlineExceeded)
+			assert.ErrorIs(f, f.pool.RotateConnector(f.contextWithTimeout(time.Second), target),
+				context.DeadlineExceeded)
 		}))
 		assert.ErrorContains(f, f.pool.RotateConnector(f.Context(), target), "trial connection took longer than 30s")
 		for range 2 * audit.AbandonedPerSlot {
@@ -206,7 +207,8 @@ func TestRotationRejectsInvalidArguments(t *testing.T) {
 		f.openPool()
 		assert.ErrorContains(f, f.pool.RotateConnector(f.Context(), (*fake.Server)(nil)), "connector is nil")
 		assert.ErrorContains(f, f.pool.RotateDSN(f.Context(), "dsn"), "needs a pool from OpenConnector")
-		assert.ErrorContains(f, pool.NewConnector(f.server, discardLogs, pool.WithMaxSize(0)).RotateConnector(f.Context(), f.server), "WithMaxSize(0)")
+		invalid := pool.NewConnector(f.server, discardLogs, pool.WithMaxSize(0))
+		assert.ErrorContains(f, invalid.RotateConnector(f.Context(), f.server), "WithMaxSize(0)")
 		assert.Zero(f, f.server.CountCalls(fake.Connect))
 	})
 }
@@ -267,7 +269,9 @@ func TestRandomProbesRotationsAndFaultsKeepInvariantsAndRecover(t *testing.T) {
 			}
 			f.openPool(opts...)
 			ops := []fake.Op{fake.Connect, fake.Ping, fake.Query}
-			faults := []fake.Fault{nil, nil, delayBy(300 * ms), delayBy(time.Minute), func(fake.Call) error { return driver.ErrBadConn }}
+			faults := []fake.Fault{nil, nil, delayBy(300 * ms), delayBy(time.Minute), func(fake.Call) error {
+				return driver.ErrBadConn
+			}}
 			actions := []func(context.Context) error{
 				f.pool.CheckHealth, f.pool.CheckHealth,
 				func(ctx context.Context) error { return f.pool.RotateConnector(ctx, f.server) },

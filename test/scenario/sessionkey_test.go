@@ -52,7 +52,8 @@ func TestHooksRunOnlyWhenTheKeyChanges(t *testing.T) {
 }
 
 func TestBorrowerGetsTheIdleConnectionWithItsKey(t *testing.T) {
-	runCases(t, map[string]pool.ReuseOrder{"LIFO": pool.LIFO, "FIFO": pool.FIFO}, func(f *fixture, order pool.ReuseOrder) {
+	cases := map[string]pool.ReuseOrder{"LIFO": pool.LIFO, "FIFO": pool.FIFO}
+	runCases(t, cases, func(f *fixture, order pool.ReuseOrder) {
 		f.openPool(append(newKeyedTenantOptions(), pool.WithReuseOrder(order), pool.WithMaxSize(50))...)
 		var held []driver.Conn
 		for tenant := range 50 {
@@ -102,7 +103,8 @@ func TestSessionKeyBoundsHookRoundTripsPerRequest(t *testing.T) {
 			})
 		}
 		wg.Wait()
-		roundTripsPerRequest := float64(len(f.server.GetCalls(fake.Query, fake.Exec, fake.Ping))) / float64(requestCount*c.callerCount)
+		roundTripCount := len(f.server.GetCalls(fake.Query, fake.Exec, fake.Ping))
+		roundTripsPerRequest := float64(roundTripCount) / float64(requestCount*c.callerCount)
 		f.Logf("%.2f round trips on %d connections", roundTripsPerRequest, f.getStats().Dials)
 		assert.LessOrEqual(f, roundTripsPerRequest, c.maxRoundTrips)
 	})
@@ -125,7 +127,8 @@ func TestSessionKeysDoNotChangeWaiterOrder(t *testing.T) {
 		f.openPool(append(newKeyedTenantOptions(), pool.WithMaxSize(1))...)
 		held, err := f.pool.Connect(withTenant(f.Context(), "a"))
 		require.NoError(f, err)
-		waitForFirst, waitForSecond := f.startQuery(withTenant(f.Context(), "b")), f.startQuery(withTenant(f.Context(), "a"))
+		waitForFirst := f.startQuery(withTenant(f.Context(), "b"))
+		waitForSecond := f.startQuery(withTenant(f.Context(), "a"))
 		require.NoError(f, errors.Join(held.Close(), waitForFirst(), waitForSecond()))
 		assert.Equal(f, []string{"b", "a"}, f.getQueryTenants())
 	})

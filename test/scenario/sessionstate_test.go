@@ -30,7 +30,9 @@ func TestRawTxInSeparateCallsRollsBackUnderAnyWrapper(t *testing.T) {
 	}, func(f *fixture, config fakewrapper.Config) {
 		f.openStateful()
 		f.wrapDB(config)
-		for _, query := range []string{"begin", "insert into items values (1)", "rollback", "begin", "insert into items values (2)", "commit"} {
+		for _, query := range []string{
+			"begin", "insert into items values (1)", "rollback", "begin", "insert into items values (2)", "commit",
+		} {
 			require.NoError(f, getError(f.db.Exec(query)))
 		}
 		assert.Equal(f, []string{"items(2)"}, f.server.GetCommittedRows())
@@ -39,7 +41,9 @@ func TestRawTxInSeparateCallsRollsBackUnderAnyWrapper(t *testing.T) {
 }
 
 func TestRequestedReadOnlyModeRefusesEveryWrite(t *testing.T) {
-	for _, query := range []string{"SET default_transaction_read_only = on", "BEGIN READ ONLY", "SET SESSION TRANSACTION READ ONLY"} {
+	for _, query := range []string{
+		"SET default_transaction_read_only = on", "BEGIN READ ONLY", "SET SESSION TRANSACTION READ ONLY",
+	} {
 		runWithFixture(t, func(f *fixture) {
 			f.openStateful()
 			f.mustExec(query)
@@ -68,13 +72,16 @@ func TestFailoverIsDetectedAfterReadOnlyModeEnds(t *testing.T) {
 
 func TestDefaultTimeoutsKeepOnlySessionsWithState(t *testing.T) {
 	for query, isKept := range map[string]bool{
-		"set search_path = other": true, "select pg_advisory_lock(1)": true, "listen jobs": true, "create temp table t (a int)": true,
+		"set search_path = other": true, "select pg_advisory_lock(1)": true, "listen jobs": true,
+		"create temp table t (a int)":   true,
 		"set local search_path = other": true, "call p(@x)": true, "commit": true, "/*!40101 set names utf8 */": true,
 		"create table t (a int)": false, "select 1 /* a /* b */ ; set a = 1 */": false,
 		"select pg_advisory_xact_lock(1)": false, "update t set a = 1": false,
 	} {
 		runWithFixture(t, func(f *fixture) {
-			f.openPool(withDriver("postgres"), pool.WithBorrowHook(func(ctx context.Context, s pool.Session) error { return s.Exec(ctx, "set role app") }))
+			f.openPool(withDriver("postgres"), pool.WithBorrowHook(func(ctx context.Context, s pool.Session) error {
+				return s.Exec(ctx, "set role app")
+			}))
 			f.mustExec(query)
 			f.advanceTime(11 * time.Minute)
 			assert.Equal(f, isKept, f.mustQuery() == 1, query)
@@ -137,7 +144,9 @@ func TestAdHocQueryBesideCachedStatementOnPgxVariesUntilUseIsSteady(t *testing.T
 }
 
 func TestFailedCommitIsRolledBackUnlessTheServerHasDoneSo(t *testing.T) {
-	for driverName, expectedRows := range map[string][]string{"mysql": {"items(2)"}, "sqlite": {"items(2)"}, "oracle": {"items(2)"}, "postgres": nil} {
+	for driverName, expectedRows := range map[string][]string{
+		"mysql": {"items(2)"}, "sqlite": {"items(2)"}, "oracle": {"items(2)"}, "postgres": nil,
+	} {
 		runWithFixture(t, func(f *fixture) {
 			f.server = fake.NewStateful(fake.Full)
 			f.openPool(withDriver(driverName))

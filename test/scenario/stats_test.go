@@ -37,8 +37,12 @@ func TestStatsEncodeAsJSONDuringOutage(t *testing.T) {
 		require.NoError(f, err)
 		var line bytes.Buffer
 		slog.New(slog.NewJSONHandler(&line, nil)).Info("stats", "stats", stats)
-		for _, text := range []string{string(encoded), line.String(), expvar.Func(func() any { return stats }).String()} {
-			for _, expected := range []string{`"DialError":"cannot connect"`, `"refresh":1`, `"dead":0`, `"DialFailures":1`} {
+		for _, text := range []string{
+			string(encoded), line.String(), expvar.Func(func() any { return stats }).String(),
+		} {
+			for _, expected := range []string{
+				`"DialError":"cannot connect"`, `"refresh":1`, `"dead":0`, `"DialFailures":1`,
+			} {
 				assert.Contains(f, text, expected)
 			}
 			assert.NotContains(f, text, "tiger")
@@ -85,11 +89,15 @@ func TestStatsShowPartialLeak(t *testing.T) {
 		f.server.SetFault(fake.Query, delayBy(time.Second))
 		f.mustQuery()
 		stats := f.getStats()
-		assert.Equal(f, []any{5, 61 * time.Second, time.Second}, []any{stats.PeakActive, stats.OldestHolderAge, stats.UseDuration})
+		assert.Equal(f, []any{5, 61 * time.Second, time.Second}, []any{
+			stats.PeakActive, stats.OldestHolderAge, stats.UseDuration,
+		})
 
 		closeConns(append(leaked, oldest))
 		stats = f.getStats()
-		assert.Equal(f, []any{5, time.Duration(0), 65 * time.Second}, []any{stats.PeakActive, stats.OldestHolderAge, stats.UseDuration})
+		assert.Equal(f, []any{5, time.Duration(0), 65 * time.Second}, []any{
+			stats.PeakActive, stats.OldestHolderAge, stats.UseDuration,
+		})
 	})
 }
 
@@ -100,8 +108,10 @@ func TestHolderShowsBlockedCallAsRunning(t *testing.T) {
 		expected string
 	}
 	runCases(t, map[string]blockedCall{
-		"exec":    {fake.Exec, func(tx *sql.Tx) error { return getError(tx.Exec("update t")) }, "update t"},
-		"query":   {fake.Query, func(tx *sql.Tx) error { return tx.QueryRow("select a").Scan(new(int), new(string)) }, "select a"},
+		"exec": {fake.Exec, func(tx *sql.Tx) error { return getError(tx.Exec("update t")) }, "update t"},
+		"query": {fake.Query, func(tx *sql.Tx) error {
+			return tx.QueryRow("select a").Scan(new(int), new(string))
+		}, "select a"},
 		"prepare": {fake.Prepare, func(tx *sql.Tx) error { return getError(tx.Prepare("select a")) }, "select a"},
 		"prepared exec": {fake.Exec, func(tx *sql.Tx) error {
 			stmt, err := tx.Prepare("update t")
@@ -123,7 +133,8 @@ func TestHolderShowsBlockedCallAsRunning(t *testing.T) {
 
 		f.server.SetFault(c.op, f.blockUntilReleased)
 		waitForCall := startAsync(func() error { return c.run(tx) })
-		assert.ErrorContains(f, getError(f.runQuery(f.contextWithTimeout(3*time.Second))), "held for 1m3s, in a transaction, running for 3s: "+c.expected)
+		assert.ErrorContains(f, getError(f.runQuery(f.contextWithTimeout(3*time.Second))),
+			"held for 1m3s, in a transaction, running for 3s: "+c.expected)
 		assert.Equal(f, 3*time.Second, f.pool.Holders()[0].RunningFor)
 
 		f.releaseBlockedCalls()
@@ -141,9 +152,13 @@ func TestErrClosedNamesCallerOfDBClose(t *testing.T) {
 		require.NoError(f, f.pool.Close())
 		reopened := sql.OpenDB(f.pool)
 		defer reopened.Close()
-		for _, err := range []error{reopened.Ping(), f.pool.WaitReady(f.Context()), f.runProbe(), f.pool.SetMaxSize(1)} {
+		for _, err := range []error{
+			reopened.Ping(), f.pool.WaitReady(f.Context()), f.runProbe(), f.pool.SetMaxSize(1),
+		} {
 			require.ErrorIs(f, err, pool.ErrClosed)
-			assert.Regexp(f, `closed by sql.DB.Close, called from \S+TestErrClosedNamesCallerOfDBClose\S+ \(stats_test.go:\d+\)`, err.Error())
+			assert.Regexp(f,
+				`closed by sql.DB.Close, called from \S+TestErrClosedNamesCallerOfDBClose\S+ \(stats_test.go:\d+\)`,
+				err.Error())
 		}
 	})
 }

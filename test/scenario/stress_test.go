@@ -44,7 +44,9 @@ func TestConcurrentLoadKeepsTenantsIsolatedAndLeaksNothing(t *testing.T) {
 	}
 	for name, config := range wrappers {
 		for i, limits := range leftoverLimits {
-			cases[fmt.Sprint(name, " ", limits)] = testCase{size: 4, maxOpen: limits.open, maxIdle: limits.idle, wrap: config.Wrap, usesSessionKey: i%2 == 0}
+			cases[fmt.Sprint(name, " ", limits)] = testCase{
+				size: 4, maxOpen: limits.open, maxIdle: limits.idle, wrap: config.Wrap, usesSessionKey: i%2 == 0,
+			}
 		}
 	}
 	for name, s := range cases {
@@ -57,7 +59,9 @@ func TestConcurrentLoadKeepsTenantsIsolatedAndLeaksNothing(t *testing.T) {
 				if tenant, _ := tenants.Load(call.Conn); tenant != call.Ctx.Value(tenantKey{}) {
 					t.Errorf("caller %v ran as %v", call.Ctx.Value(tenantKey{}), tenant)
 				}
-				return map[int]error{0: driver.ErrBadConn, 1: errConstraint, 2: errStale, 3: errUnclassified}[rand.IntN(60)]
+				return map[int]error{
+					0: driver.ErrBadConn, 1: errConstraint, 2: errStale, 3: errUnclassified,
+				}[rand.IntN(60)]
 			})
 			server.SetFault(fake.Reset, func(call fake.Call) error {
 				if !s.usesSessionKey {
@@ -75,8 +79,10 @@ func TestConcurrentLoadKeepsTenantsIsolatedAndLeaksNothing(t *testing.T) {
 			} else if s.wrap != nil {
 				hooks = newKeyedTenantHooks()
 			}
-			c := pool.NewConnector(server, append(hooks, discardLogs, pool.WithMaxSize(s.size), pool.WithMaxLifetime(20*ms),
-				pool.WithIdleTimeout(ms), pool.WithKeepalive(ms), pool.WithLeakThreshold(ms), pool.WithCheckTimeout(time.Minute))...)
+			c := pool.NewConnector(server,
+				append(hooks, discardLogs, pool.WithMaxSize(s.size), pool.WithMaxLifetime(20*ms),
+					pool.WithIdleTimeout(ms), pool.WithKeepalive(ms), pool.WithLeakThreshold(ms),
+					pool.WithCheckTimeout(time.Minute))...)
 			var connector driver.Connector = c
 			if s.wrap != nil {
 				connector = s.wrap(c)
@@ -96,7 +102,8 @@ func TestConcurrentLoadKeepsTenantsIsolatedAndLeaksNothing(t *testing.T) {
 					wg.Go(func() {
 						rng := rand.New(rand.NewPCG(uint64(tenant), 1))
 						for range 100 {
-							runRandomQuery(t, rng, db, stmt, tenant, s.wrap == nil || s.maxIdle == 0 || 0 < s.maxOpen && s.maxOpen <= s.size)
+							runRandomQuery(t, rng, db, stmt, tenant, s.wrap == nil || s.maxIdle == 0 || 0 < s.maxOpen &&
+								s.maxOpen <= s.size)
 							if rng.IntN(100) == 0 {
 								c.Refresh()
 							}
@@ -110,7 +117,9 @@ func TestConcurrentLoadKeepsTenantsIsolatedAndLeaksNothing(t *testing.T) {
 			if s.wrap != nil {
 				dbs[0].SetMaxIdleConns(0) // It may have kept the handle of a sql.Conn.
 			}
-			require.Eventually(t, func() bool { return c.Stats().Active == 0 }, 10*time.Second, ms, "a connection was never returned")
+			require.Eventually(t, func() bool {
+				return c.Stats().Active == 0
+			}, 10*time.Second, ms, "a connection was never returned")
 			for _, db := range dbs {
 				assert.NoError(t, db.Close())
 			}
@@ -127,7 +136,8 @@ func TestConcurrentOperationsOnAdaptiveStatefulPoolFailNoCallAndLeakNothing(t *t
 	for name, opts := range map[string][]pool.Option{
 		"hooks":        append(newTenantHooks(), withDriver("postgres")),
 		"session keys": append(newKeyedTenantOptions(), withDriver("postgres"), pool.WithKeepalive(ms)),
-		"check query":  append(newTenantHooks(), withDriver("pgx"), pool.WithCheckQuery(checkQuery), pool.WithKeepalive(ms)),
+		"check query": append(newTenantHooks(), withDriver("pgx"), pool.WithCheckQuery(checkQuery),
+			pool.WithKeepalive(ms)),
 	} {
 		t.Run(name, func(t *testing.T) {
 			defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
@@ -180,14 +190,17 @@ func TestConcurrentOperationsOnAdaptiveStatefulPoolFailNoCallAndLeakNothing(t *t
 						if runRandomQuery(t, rng, db, stmt, tenant, true); rng.IntN(4) == 0 {
 							assert.NoError(t, getError(db.ExecContext(withTenant(t.Context(), tenant), "set a = 1")))
 						}
-						time.Sleep(time.Duration(rng.IntN(tenant+1)) * 100 * time.Microsecond) // Callers end at different times.
+						// Callers end at different times.
+						time.Sleep(time.Duration(rng.IntN(tenant+1)) * 100 * time.Microsecond)
 					}
 				})
 			}
 			callers.Wait()
 			require.NoError(t, errors.Join(db.Close(), c.Shutdown(t.Context())))
 			operators.Wait()
-			require.Eventually(t, func() bool { return c.Stats().Abandoned == 0 }, 10*time.Second, ms, "a trial connection never ended")
+			require.Eventually(t, func() bool {
+				return c.Stats().Abandoned == 0
+			}, 10*time.Second, ms, "a trial connection never ended")
 			state := server.GetState()
 			assert.Equal(t, fake.State{PeakSockets: state.PeakSockets}, state)
 		})

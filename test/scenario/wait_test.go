@@ -47,7 +47,10 @@ func TestWaitAtFullPoolEndsAtEarliestLimitWithLimitError(t *testing.T) {
 		require.ErrorIs(f, err, pool.ErrLimitReached)
 		assert.NotErrorIs(f, err, driver.ErrBadConn)
 		assert.Equal(f, c.expected == c.deadline, errors.Is(err, context.DeadlineExceeded))
-		for _, substring := range []string{"max size 1, 1 active", fmt.Sprint("waiting ", c.expected), fmt.Sprint("held for ", 7*time.Second+c.expected), c.remedy} {
+		for _, substring := range []string{
+			"max size 1, 1 active", fmt.Sprint("waiting ", c.expected),
+			fmt.Sprint("held for ", 7*time.Second+c.expected), c.remedy,
+		} {
 			assert.ErrorContains(f, err, substring)
 		}
 		assert.EqualValues(f, 1, f.getStats().Timeouts)
@@ -134,12 +137,24 @@ func TestWaitersAreServedInFIFOOrderUnlessDeadlinesAreAtRisk(t *testing.T) {
 	}
 	const s = time.Second
 	runCases(t, map[string]testCase{
-		"FIFO order":                                            {10 * ms, []time.Duration{s, 0, 100 * ms, s, 0}, []int{0, 1, 2, 3, 4}},
-		"one short deadline keeps FIFO order":                   {60 * ms, []time.Duration{5 * s, 100 * ms, 5 * s, 5 * s}, []int{0, 1, 2, 3}},
-		"overload serves the newest":                            {60 * ms, []time.Duration{100 * ms, 100 * ms, 100 * ms}, []int{2, 1, 0}},
-		"overload serves a caller with no deadline first":       {60 * ms, []time.Duration{0, 100 * ms, 100 * ms, 100 * ms}, []int{0, 3, 2, 1}},
-		"overload serves a caller that waited one second first": {1100 * ms, []time.Duration{10 * s, 2 * s, 2 * s}, []int{0, 1, 2}},
-		"overload defers a caller that cannot complete":         {1900 * ms, []time.Duration{2 * s, 2 * s, 2 * s}, []int{2, 1, 0}},
+		"FIFO order": {
+			10 * ms, []time.Duration{s, 0, 100 * ms, s, 0}, []int{0, 1, 2, 3, 4},
+		},
+		"one short deadline keeps FIFO order": {
+			60 * ms, []time.Duration{5 * s, 100 * ms, 5 * s, 5 * s}, []int{0, 1, 2, 3},
+		},
+		"overload serves the newest": {
+			60 * ms, []time.Duration{100 * ms, 100 * ms, 100 * ms}, []int{2, 1, 0},
+		},
+		"overload serves a caller with no deadline first": {
+			60 * ms, []time.Duration{0, 100 * ms, 100 * ms, 100 * ms}, []int{0, 3, 2, 1},
+		},
+		"overload serves a caller that waited one second first": {
+			1100 * ms, []time.Duration{10 * s, 2 * s, 2 * s}, []int{0, 1, 2},
+		},
+		"overload defers a caller that cannot complete": {
+			1900 * ms, []time.Duration{2 * s, 2 * s, 2 * s}, []int{2, 1, 0},
+		},
 	}, func(f *fixture, c testCase) {
 		assert.Equal(f, c.expected, runWaiters(f, c.holdTime, c.deadlines...))
 	})
@@ -179,7 +194,8 @@ func TestOverloadKeepsThroughputAndStarvesNoDeadlineClass(t *testing.T) {
 		deadlines []time.Duration
 	}
 	runCases(t, map[string]testCase{
-		"30ms": {10, []time.Duration{30 * ms}}, "50ms": {10, []time.Duration{50 * ms}}, "200ms": {10, []time.Duration{200 * ms}},
+		"30ms": {10, []time.Duration{30 * ms}}, "50ms": {10, []time.Duration{50 * ms}},
+		"200ms":                   {10, []time.Duration{200 * ms}},
 		"2s":                      {10, []time.Duration{2 * time.Second}},
 		"mixed":                   {10, []time.Duration{30 * ms, 50 * ms, 200 * ms}},
 		"some without a deadline": {10, []time.Duration{30 * ms, 50 * ms, 200 * ms, 200 * ms, 0}},

@@ -40,7 +40,8 @@ func TestBackgroundJobsUnderOverloadAreNotStarved(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			const from, to = 5 * time.Second, 45 * time.Second
 			actual := runWorkloads(t, newHealthyConfig(mysql), to, jobs, requests)
-			jobConnCount, requestConnCount := jobs.getBusyConnCount(actual[0], from, to), requests.getBusyConnCount(actual[1], from, to)
+			jobConnCount := jobs.getBusyConnCount(actual[0], from, to)
+			requestConnCount := requests.getBusyConnCount(actual[1], from, to)
 			t.Logf("the jobs keep %.2f connections busy, and the requests %.2f", jobConnCount, requestConnCount)
 			assert.Zero(t, actual[0].countFailures())
 			assert.Greater(t, jobConnCount, 0.5)

@@ -48,7 +48,8 @@ func (r result) hasMoreFailures() bool {
 // from, while the baseline still had them queued, count for the pool.
 func (r result) countSuccesses(from, to time.Duration) (pooled, baseline float64) {
 	lead := max(0, r.pooled.filterByEnd(0, from).countSuccesses()-r.baseline.filterByEnd(0, from).countSuccesses())
-	return float64(lead + r.pooled.filterByEnd(from, to).countSuccesses()), float64(r.baseline.filterByEnd(from, to).countSuccesses())
+	return float64(lead + r.pooled.filterByEnd(from, to).countSuccesses()),
+		float64(r.baseline.filterByEnd(from, to).countSuccesses())
 }
 
 // findRegressions describes each way in which the pool was significantly worse.
@@ -57,7 +58,9 @@ func (s scenario) findRegressions(results []result) (regressions []string) {
 		results = slices.Clone(results)
 		for i, r := range results {
 			results[i].baseline = r.baseline.filterByStart(s.fault.end, maxDuration)
-			results[i].pooled = r.pooled.filter(func(o outcome) bool { return o.startedAt >= s.fault.end || o.err == nil })
+			results[i].pooled = r.pooled.filter(func(o outcome) bool {
+				return o.startedAt >= s.fault.end || o.err == nil
+			})
 		}
 	}
 	regressions = s.findLostWork("in the whole run", 0, results)
@@ -65,7 +68,9 @@ func (s scenario) findRegressions(results []result) (regressions []string) {
 		regressions = append(regressions, s.findLostWork("after the fault", s.fault.end+recoveryLimit, results)...)
 		regressions = append(regressions, s.findLateRecovery(results)...)
 	}
-	someFailLess := slices.ContainsFunc(results, func(r result) bool { return r.pooled.countFailures() < r.baseline.countFailures() })
+	someFailLess := slices.ContainsFunc(results, func(r result) bool {
+		return r.pooled.countFailures() < r.baseline.countFailures()
+	})
 	for i, r := range results {
 		if r.hasMoreFailures() && (r.deadline == 0 && !s.resemblesDeadlock() || s.fault == fault{} && !someFailLess) {
 			regressions = append(regressions, fmt.Sprintf("workload %d fails more often", i))
@@ -86,7 +91,8 @@ func (f fault) failsFast() bool {
 func (s scenario) resemblesDeadlock() bool {
 	f := s.fault
 	isLong := f.end-f.start > 25*time.Second
-	return f.sessions == unresponsive || f.logins == delayed && isLong || f.logins == timingOut && (isLong || s.driver.ignoresContext)
+	return f.sessions == unresponsive || f.logins == delayed && isLong ||
+		f.logins == timingOut && (isLong || s.driver.ignoresContext)
 }
 
 func (s scenario) findLostWork(when string, from time.Duration, results []result) (regressions []string) {
@@ -94,11 +100,15 @@ func (s scenario) findLostWork(when string, from time.Duration, results []result
 	for _, r := range results {
 		pooled, baseline := r.countSuccesses(from, s.until)
 		queryTime := r.getQueryTime().Seconds()
-		pooledWork, baselineWork, baselineSquares = pooledWork+pooled*queryTime, baselineWork+baseline*queryTime, baselineSquares+baseline*queryTime*queryTime
+		pooledWork += pooled * queryTime
+		baselineWork += baseline * queryTime
+		baselineSquares += baseline * queryTime * queryTime
 	}
 	// The total varies by chance in steps of the query time that dominates it.
-	if step := baselineSquares / baselineWork; baselineWork > 0 && isSignificantlyBelow(pooledWork/step, baselineWork/step) {
-		regressions = append(regressions, fmt.Sprintf("%s, %.1f s of work against %.1f s", when, pooledWork, baselineWork))
+	step := baselineSquares / baselineWork
+	if baselineWork > 0 && isSignificantlyBelow(pooledWork/step, baselineWork/step) {
+		regressions = append(regressions,
+			fmt.Sprintf("%s, %.1f s of work against %.1f s", when, pooledWork, baselineWork))
 	}
 	for i, r := range results {
 		pooled, baseline := r.countSuccesses(from, s.until)
@@ -107,7 +117,8 @@ func (s scenario) findLostWork(when string, from time.Duration, results []result
 			fairShare /= 4
 		}
 		if isSignificantlyBelow(pooled, fairShare) {
-			regressions = append(regressions, fmt.Sprintf("%s, workload %d succeeds %.0f times against %.0f", when, i, pooled, baseline))
+			regressions = append(regressions,
+				fmt.Sprintf("%s, workload %d succeeds %.0f times against %.0f", when, i, pooled, baseline))
 		}
 	}
 	return regressions
@@ -119,11 +130,13 @@ func (s scenario) findLostWork(when string, from time.Duration, results []result
 func (s scenario) findLateRecovery(results []result) []string {
 	pooled, baseline, longest := maxDuration, maxDuration, time.Duration(0)
 	for _, r := range results {
-		pooled, baseline = min(pooled, r.pooled.getTimeToFirstSuccess(s.fault.end)), min(baseline, r.baseline.getTimeToFirstSuccess(s.fault.end))
+		pooled = min(pooled, r.pooled.getTimeToFirstSuccess(s.fault.end))
+		baseline = min(baseline, r.baseline.getTimeToFirstSuccess(s.fault.end))
 		longest = max(longest, r.getQueryTime())
 	}
 	margin := recoveryLimit + s.dialDuration + longest
-	if s.fault.sessions == unresponsive || s.fault.sessions == slowed || baseline > margin || pooled <= baseline+margin {
+	isRandom := s.fault.sessions == unresponsive || s.fault.sessions == slowed || baseline > margin
+	if isRandom || pooled <= baseline+margin {
 		return nil
 	}
 	return []string{fmt.Sprintf("the first success comes %v after the fault, against %v", pooled, baseline)}

@@ -20,7 +20,8 @@ func TestCostPerWaiterIsIndependentOfQueueLength(t *testing.T) {
 	}
 	for _, deadlines := range [][]time.Duration{{0}, {time.Hour}, {2 * time.Minute}, {0, time.Hour}} {
 		t.Run(fmt.Sprint(deadlines), func(t *testing.T) {
-			shortQueueCost, longQueueCost := measureCostPerWaiter(t, 4_000, deadlines), measureCostPerWaiter(t, 40_000, deadlines)
+			shortQueueCost := measureCostPerWaiter(t, 4_000, deadlines)
+			longQueueCost := measureCostPerWaiter(t, 40_000, deadlines)
 			t.Logf("a waiter costs %v among 4,000, and %v among 40,000", shortQueueCost, longQueueCost)
 			assert.Less(t, longQueueCost, 3*shortQueueCost)
 		})
@@ -41,7 +42,8 @@ func measureCostPerWaiter(t *testing.T, callers int, deadlines []time.Duration) 
 		return fx.runConcurrently(callers, func() error {
 			i := <-indexes
 			fx.sleepUntil(time.Duration(i) * interval)
-			return fx.sendRequest(context.Background(), deadlines[i%len(deadlines)], 1, 4*time.Duration(s.size)*interval)
+			return fx.sendRequest(context.Background(), deadlines[i%len(deadlines)], 1,
+				4*time.Duration(s.size)*interval)
 		})
 	})
 	return time.Since(start) / time.Duration(callers)

@@ -37,7 +37,8 @@ var (
 
 	pgx = driverModel{
 		name: "pgx", pingsOnReset: true, errConnLost: io.ErrUnexpectedEOF,
-		errLoginRefused: fakedriver.SQLError("28P01"), errTooManySessions: fakedriver.SQLError("53300"), errReadOnly: fakedriver.SQLError("25006"),
+		errLoginRefused: fakedriver.SQLError("28P01"), errTooManySessions: fakedriver.SQLError("53300"),
+		errReadOnly: fakedriver.SQLError("25006"),
 	}
 	pq = driverModel{
 		name: "postgres", cancelsByRoundTrip: true, reportsValidity: true, errConnLost: driver.ErrBadConn,

@@ -73,7 +73,9 @@ func runInVirtualTime[T any](t *testing.T, s config, script func(*fixture) T, op
 }
 
 // sendRequest runs queryCount queries that share one deadline, or have none if deadline is 0.
-func (fx *fixture) sendRequest(ctx context.Context, deadline time.Duration, queryCount int, duration time.Duration) error {
+func (fx *fixture) sendRequest(
+	ctx context.Context, deadline time.Duration, queryCount int, duration time.Duration,
+) error {
 	if deadline > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, deadline)

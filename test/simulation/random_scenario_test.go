@@ -64,7 +64,8 @@ func (s scenario) reportRegressions(t *testing.T) string {
 			return ""
 		}
 		for i, r := range results {
-			report = append(report, fmt.Sprintf("workload %d, %v: pool %v, baseline %v", i, r.workload, r.pooled, r.baseline))
+			report = append(report,
+				fmt.Sprintf("workload %d, %v: pool %v, baseline %v", i, r.workload, r.pooled, r.baseline))
 		}
 	}
 	return fmt.Sprintf("%v\n%s", s, strings.Join(report, "\n"))

@@ -108,7 +108,9 @@ func TestRecoveryFromRefusedLoginsAvoidsOracleLockout(t *testing.T) {
 			pooled, baseline := runOnPoolAndBaseline(t, s, func(fx *fixture) int64 {
 				assert.NoError(fx.t, fx.sendWrite(0))
 				fx.sleepUntil(s.fault.start)
-				fx.runLoad(1, 58*time.Second, workload{workerCount: 30, deadline: time.Second, queryCount: 1, duration: 100 * ms})
+				fx.runLoad(1, 58*time.Second, workload{
+					workerCount: 30, deadline: time.Second, queryCount: 1, duration: 100 * ms,
+				})
 				return fx.refusedLogins.Load()
 			})
 			t.Logf("%v: refused logins in a minute: pool %d, baseline %d", s.fault, pooled, baseline)
@@ -146,7 +148,8 @@ func TestRecoveryFromUnresponsiveIdleConnsIsWithinLimit(t *testing.T) {
 			return fx.runLoad(1, 20*time.Second, steadyRequests)[0]
 		})
 		t.Logf("pool %v, failing for %v; baseline %v, failing for %v",
-			pooled, pooled.getTimeToLastFailure(s.fault.end).Round(ms), baseline, baseline.getTimeToLastFailure(s.fault.end).Round(ms))
+			pooled, pooled.getTimeToLastFailure(s.fault.end).Round(ms), baseline,
+			baseline.getTimeToLastFailure(s.fault.end).Round(ms))
 		assert.Less(t, pooled.getTimeToLastFailure(s.fault.end), recoveryLimit)
 		assert.LessOrEqual(t, pooled.countFailures(), baseline.countFailures())
 	})
@@ -226,7 +229,9 @@ func countFailedWrites(t *testing.T, f driverModel) int {
 }
 
 func TestRecoveryFromReadOnlySessionsFailsAtMostOneWrite(t *testing.T) {
-	runForDrivers(t, driverModels, func(t *testing.T, f driverModel) { assert.LessOrEqual(t, countFailedWrites(t, f), 1) })
+	runForDrivers(t, driverModels, func(t *testing.T, f driverModel) {
+		assert.LessOrEqual(t, countFailedWrites(t, f), 1)
+	})
 
 	t.Run("mysql with rejectReadOnly", func(t *testing.T) {
 		rejecting := mysql
@@ -291,11 +296,12 @@ func TestRecoveryFromStallKeepsIdleConns(t *testing.T) {
 func TestRecoveryWithRefreshOnEachErrorIsWithinLimit(t *testing.T) {
 	runForSizes(t, driverModels, func(t *testing.T, s config) {
 		s.dialDuration, s.fault = 150*ms, fault{2 * time.Second, 4 * time.Second, stalled, delayed}
-		requests := workload{ratePerSecond: 50, deadline: 200 * ms, queryCount: 1, duration: ms, onError: func(fx *fixture) {
-			if fx.pool != nil {
-				fx.pool.Refresh()
-			}
-		}}
+		requests := workload{ratePerSecond: 50, deadline: 200 * ms, queryCount: 1, duration: ms,
+			onError: func(fx *fixture) {
+				if fx.pool != nil {
+					fx.pool.Refresh()
+				}
+			}}
 		pooled, baseline := runOnPoolAndBaseline(t, s, func(fx *fixture) time.Duration {
 			fx.openAllConns()
 			return fx.runLoad(1, 15*time.Second, requests)[0].getTimeToLastFailure(s.fault.end).Round(ms)
@@ -312,7 +318,8 @@ func TestRecoveryWithWaitReadyLoopFailsOncePerLogin(t *testing.T) {
 			for calls < 1000 && fx.pool.WaitReady(context.Background()) != nil {
 				calls++
 			}
-			fx.t.Logf("%d failed calls for %d refused logins; ready after %v", calls, fx.refusedLogins.Load(), fx.getElapsed())
+			fx.t.Logf("%d failed calls for %d refused logins; ready after %v", calls, fx.refusedLogins.Load(),
+				fx.getElapsed())
 			assert.Equal(fx.t, fx.refusedLogins.Load(), calls)
 			return calls
 		})

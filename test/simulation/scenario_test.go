@@ -15,7 +15,8 @@ type scenario struct {
 }
 
 func (s scenario) String() string {
-	return fmt.Sprintf("%v, size %d, dials of %v, callers from %v to %v; %v", s.driver, s.size, s.dialDuration, s.idlePeriod, s.until, s.fault)
+	return fmt.Sprintf("%v, size %d, dials of %v, callers from %v to %v; %v", s.driver, s.size, s.dialDuration,
+		s.idlePeriod, s.until, s.fault)
 }
 
 // maxQueryRate limits the queries per second of one workload, to keep a run short.
@@ -41,7 +42,9 @@ var faults = []fault{
 func generateScenario(seed uint64, sizes ...int) scenario {
 	rng := newRandom(seed, -1, 0)
 	s := scenario{seed: seed, until: rng.generateDuration(30*time.Second, 90*time.Second)}
-	s.driver, s.size, s.dialDuration = choose(rng, driverModels...), choose(rng, sizes...), rng.generateDuration(2*ms, 2*time.Second)
+	s.driver = choose(rng, driverModels...)
+	s.size = choose(rng, sizes...)
+	s.dialDuration = rng.generateDuration(2*ms, 2*time.Second)
 	// The pool deliberately replaces a go-ora connection after a cancellation, which could otherwise
 	// interrupt the next call. That cost would mask any other, so the baseline pays it too.
 	s.driver.survivesCancel = false
@@ -59,7 +62,10 @@ func generateScenario(seed uint64, sizes ...int) scenario {
 }
 
 func (rng random) generateWorkload(size int) workload {
-	w := workload{queryCount: choose(rng, 1, 1, 1, 2, 5), duration: rng.generateDuration(2*ms, 2*time.Second), isExponential: choose(rng, true, false)}
+	w := workload{
+		queryCount: choose(rng, 1, 1, 1, 2, 5), duration: rng.generateDuration(2*ms, 2*time.Second),
+		isExponential: choose(rng, true, false),
+	}
 	if rng.IntN(3) == 0 {
 		w.workerCount = int(rng.generateLogUniform(1, 20*float64(size)))
 		w.duration = max(w.duration, time.Duration(min(w.workerCount, size))*time.Second/maxQueryRate).Round(ms)
@@ -70,7 +76,9 @@ func (rng random) generateWorkload(size int) workload {
 	if rng.IntN(4) > 0 {
 		w.deadline = rng.generateDuration(max(20*ms, 3*w.getQueryTime()/2), time.Minute)
 	} else {
-		w.ratePerSecond, w.queryCount = w.ratePerSecond*float64(w.queryCount), 1 // Without a deadline, each query is an independent request.
+		// Without a deadline, each query is an independent request.
+		w.ratePerSecond *= float64(w.queryCount)
+		w.queryCount = 1
 	}
 	return w
 }

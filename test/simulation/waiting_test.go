@@ -71,7 +71,9 @@ func TestWaitQueueUnderOverloadFinishesMultiQueryRequests(t *testing.T) {
 		t.Run(fmt.Sprint(deadline), func(t *testing.T) {
 			from, to := 5*deadline, 5*deadline+30*time.Second
 			pooled, baseline := runOnPoolAndBaseline(t, newHealthyConfig(mysql), func(fx *fixture) outcomes {
-				return fx.runLoad(1, to, workload{ratePerSecond: 120, deadline: deadline, queryCount: 5, duration: 20 * ms})[0].filterByEnd(from, to)
+				return fx.runLoad(1, to, workload{
+					ratePerSecond: 120, deadline: deadline, queryCount: 5, duration: 20 * ms,
+				})[0].filterByEnd(from, to)
 			})
 			t.Logf("pool %v, baseline %v", pooled, baseline)
 			assert.GreaterOrEqual(t, pooled.getSuccessRatio(), 0.78)
@@ -118,7 +120,9 @@ func (fx *fixture) runConcurrently(n int, request func() error) outcomes {
 
 func TestWaitWithoutDeadlineContinuesWhileConnsAreReturned(t *testing.T) {
 	pooled, baseline := runOnPoolAndBaseline(t, newHealthyConfig(pgx), func(fx *fixture) outcomes {
-		return fx.runConcurrently(500, func() error { return fx.sendRequest(context.Background(), 0, 1, 2*time.Second) })
+		return fx.runConcurrently(500, func() error {
+			return fx.sendRequest(context.Background(), 0, 1, 2*time.Second)
+		})
 	})
 	t.Logf("pool %v, baseline %v", pooled, baseline)
 	assert.Equal(t, 500, pooled.countSuccesses())

@@ -38,7 +38,8 @@ func (w workload) String() string {
 	if w.isExponential {
 		qualifier = "about "
 	}
-	return fmt.Sprintf("%s of %d x %s%v with a deadline of %v", arrivals, w.queryCount, qualifier, w.duration, w.deadline)
+	return fmt.Sprintf("%s of %d x %s%v with a deadline of %v", arrivals, w.queryCount, qualifier, w.duration,
+		w.deadline)
 }
 
 func (w workload) generateQueryDuration(rng random) time.Duration {
@@ -76,19 +77,23 @@ func (fx *fixture) runLoad(seed uint64, until time.Duration, workloads ...worklo
 		for worker := range w.workerCount {
 			rng := newRandom(seed, i, worker)
 			callers.Go(func() {
-				for time.Sleep(rng.generateExponential(w.duration)); fx.getElapsed() < until; time.Sleep(rng.generateExponential(roundTrip / 10)) {
-					if request(w.generateQueryDuration(rng)) != nil {
+				time.Sleep(rng.generateExponential(w.duration))
+				for fx.getElapsed() < until {
+					if err := request(w.generateQueryDuration(rng)); err != nil {
 						time.Sleep(rng.generateExponential(meanRetryDelay))
 					}
+					time.Sleep(rng.generateExponential(roundTrip / 10))
 				}
 			})
 		}
 		if w.ratePerSecond > 0 {
 			rng, interval := newRandom(seed, i, 0), time.Duration(float64(time.Second)/w.ratePerSecond)
 			callers.Go(func() {
-				for time.Sleep(rng.generateExponential(interval)); fx.getElapsed() < until; time.Sleep(rng.generateExponential(interval)) {
+				time.Sleep(rng.generateExponential(interval))
+				for fx.getElapsed() < until {
 					duration := w.generateQueryDuration(rng)
 					callers.Go(func() { _ = request(duration) })
+					time.Sleep(rng.generateExponential(interval))
 				}
 			})
 		}

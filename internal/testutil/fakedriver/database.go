@@ -125,7 +125,9 @@ func (s *Server) applyCall(call Call) error {
 	defer s.mu.Unlock()
 	db := s.database
 	if call.Op == Connect {
-		db.sessions[call.Conn] = &session{database: db, variables: map[string]string{}, tempTables: map[string]bool{}, locks: map[string]bool{}}
+		db.sessions[call.Conn] = &session{
+			database: db, variables: map[string]string{}, tempTables: map[string]bool{}, locks: map[string]bool{},
+		}
 	}
 	session, isOpen := db.sessions[call.Conn]
 	if !isOpen {

@@ -31,7 +31,9 @@ func (s *Server) DelayUntilBreak(fragment string) *Delay { return s.addDelay(fra
 func (s *Server) DelayLogon() *Delay { return s.DelayUntilBreak(clockQuery) }
 
 func (s *Server) addDelay(fragment string, defersBreak bool) *Delay {
-	d := &Delay{Started: make(chan struct{}), fragment: fragment, released: make(chan struct{}), defersBreak: defersBreak}
+	d := &Delay{
+		Started: make(chan struct{}), fragment: fragment, released: make(chan struct{}), defersBreak: defersBreak,
+	}
 	d.Release = sync.OnceFunc(func() { close(d.released) })
 	s.mu.Lock()
 	defer s.mu.Unlock()

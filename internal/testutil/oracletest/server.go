@@ -58,7 +58,9 @@ func (s *Server) URL() string { return s.URLWithPassword(Password) }
 
 // URLWithPassword returns a go-ora DSN with the given password.
 func (s *Server) URLWithPassword(password string) string {
-	dsn := url.URL{Scheme: "oracle", User: url.UserPassword(User, password), Host: s.listener.Addr().String(), Path: "/fake"}
+	dsn := url.URL{
+		Scheme: "oracle", User: url.UserPassword(User, password), Host: s.listener.Addr().String(), Path: "/fake",
+	}
 	return dsn.String()
 }
 

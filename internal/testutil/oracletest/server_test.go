@@ -92,7 +92,9 @@ func TestServerRecordsStatementsAndRoundTrips(t *testing.T) {
 		{Session: 1, Text: insert, Args: []oracletest.Value{oracletest.Number(1), oracletest.Text("a")}, Parsed: true},
 		{Session: 1, Text: insert, Args: []oracletest.Value{oracletest.Number(-2), oracletest.Text("b")}},
 	}, server.Sessions()[0].Statements())
-	assert.Equal(t, oracletest.Counts{Connects: 1, Logins: 1, Pings: 1, Parses: 1, Reruns: 1, CursorCloses: 1, Commits: 1}, server.Counts())
+	assert.Equal(t, oracletest.Counts{
+		Connects: 1, Logins: 1, Pings: 1, Parses: 1, Reruns: 1, CursorCloses: 1, Commits: 1,
+	}, server.Counts())
 
 	require.NoError(t, db.Close())
 	assert.Empty(t, server.Sessions())
