@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -112,6 +113,7 @@ func TestRotationEndsLockoutBackoff(t *testing.T) {
 		require.Equal(f, 3, f.countFailedQueries(3))
 		require.NoError(f, f.pool.RotateConnector(f.Context(), f.newRotationTarget()))
 		assert.Zero(f, measureDuration(func() { f.mustQuery() }))
+		synctest.Wait() // The dial logs after it has woken its waiter.
 		assert.Equal(f, 1, f.logs.countOccurrences("can be opened again"))
 	})
 }
