@@ -34,6 +34,17 @@ func Example() {
 	defer db.Close()
 }
 
+func ExampleOpenConnector() {
+	dsn := os.Getenv("DATABASE_URL") // The program must import the driver, here pgx/v5/stdlib.
+	connector, err := pool.OpenConnector("pgx", dsn,
+		pool.WithName("orders"), pool.WithMaxSize(18), pool.WithAdaptiveSize(), pool.WithEnv("DB"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	db := sql.OpenDB(connector)
+	defer db.Close()
+}
+
 func ExampleConnector_WaitReady() {
 	ctx := context.Background()
 	startPool := func(driverName, dsn string) error {

@@ -51,7 +51,8 @@ func (c *refusingConnector) Connect(context.Context) (driver.Conn, error) {
 }
 
 func openDB(t *testing.T, inner driver.Connector, maxSize int) *sql.DB {
-	db := sql.OpenDB(pool.NewConnector(inner, pool.WithMaxSize(maxSize), pool.WithLogger(slog.New(slog.DiscardHandler))))
+	logger := slog.New(slog.DiscardHandler)
+	db := sql.OpenDB(pool.NewConnector(inner, pool.WithMaxSize(maxSize), pool.WithLogger(logger)))
 	t.Cleanup(func() { assert.NoError(t, db.Close()) })
 	return db
 }
@@ -67,8 +68,9 @@ func holdConn(t *testing.T, db *sql.DB, group *sync.WaitGroup, duration time.Dur
 }
 
 func TestQueueOrderExampleMatchesObservedOrder(t *testing.T) {
-	page := readFiles(t, "docs/options.md")["docs/options.md"]
-	for _, returnedAt := range []time.Duration{220 * time.Millisecond, 550 * time.Millisecond, 800 * time.Millisecond} {
+	page := readFiles(t, "docs/architecture.md")["docs/architecture.md"]
+	returnTimes := []time.Duration{220 * time.Millisecond, 550 * time.Millisecond, 800 * time.Millisecond}
+	for _, returnedAt := range returnTimes {
 		synctest.Test(t, func(t *testing.T) {
 			db := openDB(t, new(refusingConnector), 1)
 			var group sync.WaitGroup
@@ -88,7 +90,7 @@ func TestQueueOrderExampleMatchesObservedOrder(t *testing.T) {
 			}
 			group.Wait()
 			row := fmt.Sprintf("| %d ms | %s |", returnedAt.Milliseconds(), strings.Join(order, ", "))
-			assert.True(t, strings.Contains(page, row), "docs/options.md lacks the row %q", row)
+			assert.True(t, strings.Contains(page, row), "docs/architecture.md lacks the row %q", row)
 		})
 	}
 }
@@ -103,8 +105,14 @@ func TestDialErrorExampleMatchesObservedResults(t *testing.T) {
 	}{
 		{"no open connection", 0, 5 * time.Second, 0, 200 * time.Millisecond, []error{errRefused}, true},
 		{"connection returned", time.Second, 5 * time.Second, time.Second, time.Second, []error{nil}, false},
-		{"connection held", time.Minute, 5 * time.Second, 1500 * time.Millisecond, 1700 * time.Millisecond, []error{errRefused}, true},
-		{"short timeout", time.Minute, time.Second, time.Second, time.Second, []error{errRefused, context.DeadlineExceeded, pool.ErrLimitReached}, false},
+		{
+			"connection held", time.Minute, 5 * time.Second, 1500 * time.Millisecond, 1700 * time.Millisecond,
+			[]error{errRefused}, true,
+		},
+		{
+			"short timeout", time.Minute, time.Second, time.Second, time.Second,
+			[]error{errRefused, context.DeadlineExceeded, pool.ErrLimitReached}, false,
+		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

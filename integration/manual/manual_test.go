@@ -42,7 +42,8 @@ func TestManualCodeBlocksMatchCompiledCode(t *testing.T) {
 	for page, text := range readFiles(t, ".md") {
 		for _, match := range block.FindAllStringSubmatch(text, -1) {
 			blocks++
-			assert.True(t, strings.Contains(code.String(), normalizeWhitespace(match[1])), "%s shows code that no Go file has:\n%s", page, match[1])
+			isCompiled := strings.Contains(code.String(), normalizeWhitespace(match[1]))
+			assert.True(t, isCompiled, "%s shows code that no Go file has:\n%s", page, match[1])
 		}
 	}
 	assert.NotZero(t, blocks)
@@ -71,7 +72,8 @@ func TestManualLinksResolveToHeadings(t *testing.T) {
 			}
 			var anchors []string
 			for _, title := range heading.FindAllStringSubmatch(pages[target], -1) {
-				anchors = append(anchors, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(title[1]), ""), " ", "-"))
+				words := punctuation.ReplaceAllString(strings.ToLower(title[1]), "")
+				anchors = append(anchors, strings.ReplaceAll(words, " ", "-"))
 			}
 			assert.Contains(t, anchors, match[2], "%s links to %s", page, target)
 		}
@@ -92,4 +94,19 @@ func TestOptionsPageListsEveryOptionAndVariable(t *testing.T) {
 		}
 	}
 	assert.NotZero(t, matchCount)
+}
+
+func TestArchitecturePageNamesEveryRootFileAndOnlyExistingTests(t *testing.T) {
+	page := readFiles(t, "docs/architecture.md")["docs/architecture.md"]
+	var tests strings.Builder
+	for name, text := range readFiles(t, ".go") {
+		if strings.HasSuffix(name, "_test.go") {
+			tests.WriteString(text)
+		} else if path.Dir(name) == "." {
+			assert.True(t, strings.Contains(page, "`"+name+"`"), "docs/architecture.md lacks the file %s", name)
+		}
+	}
+	for _, match := range regexp.MustCompile("`(Test\\w+)`").FindAllStringSubmatch(page, -1) {
+		assert.True(t, strings.Contains(tests.String(), "func "+match[1]+"("), "no test is named %s", match[1])
+	}
 }
