@@ -66,6 +66,7 @@ func (p *pool) setConnectorLocked(inner driver.Connector, driverDialect *dialect
 // Refresh retires every connection, idle ones now and active ones when they are returned, and ends any
 // backoff. If it is called repeatedly for a second while waiting callers fail, it spreads the
 // retirements over five seconds instead, so that the pool can recover.
+// A transaction that a sequential caller has begun with SQL keeps its connection until it ends.
 func (c *Connector) Refresh() {
 	if c.configErr != nil {
 		return
