@@ -36,8 +36,8 @@ func (p *pool) setCancelReset(c *pooledConn, cancel context.CancelFunc) {
 	c.cancelReset = cancel
 }
 
-// unblockFirstCallsLocked gives one idle connection's session to each first call that is slow. It returns when to
-// call it again.
+// unblockFirstCallsLocked gives one idle connection's server session to each first call that is slow. It
+// returns when to call it again.
 func (p *pool) unblockFirstCallsLocked(now clock.Instant) clock.Instant {
 	next := clock.MaxInstant
 	slowResetTime := max(firstCallPollInterval, 2*p.dials.scheduler.AvgDialDuration())

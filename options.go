@@ -44,13 +44,17 @@ func WithMinSize(n int) Option { return func(c *config) { c.minSize = n } }
 // minutes on a known network driver, and 0 on an embedded or unknown one, whose data may live in the
 // connection. The default does not apply to the two most recently returned connections with session state,
 // such as a SET or a BEGIN sent as SQL.
+//
+// The default is shorter for surplus connections, so that other processes get sessions: 1 minute beyond the
+// ten most recently returned, and 3 seconds beyond two after the server has refused a login for its session
+// limit. An explicit d applies to every connection.
 func WithIdleTimeout(d time.Duration) Option {
 	return func(c *config) { c.idleTimeout = newOptional(d) }
 }
 
 // WithMaxLifetime stops a connection older than d from being borrowed; 0 disables it. Each one is closed
 // at its own time in the last quarter of d, so that they are not replaced together. The default is 30
-// minutes, with the same exceptions as that of [WithIdleTimeout].
+// minutes, with the same exceptions as that of [WithIdleTimeout], and is extended while dials fail.
 func WithMaxLifetime(d time.Duration) Option {
 	return func(c *config) { c.maxLifetime = newOptional(d) }
 }
@@ -74,6 +78,7 @@ func WithReuseOrder(order ReuseOrder) Option { return func(c *config) { c.order 
 
 // WithConnectTimeout bounds one dial, with its connect hooks, and 0 sets no bound.
 // The default is 30 seconds, or longer while a caller with a later deadline waits.
+// A dial may try several hosts. To bound each, use the DSN's own setting, such as connect_timeout.
 func WithConnectTimeout(d time.Duration) Option {
 	return func(c *config) { c.connectTimeout = newOptional(d) }
 }
@@ -119,7 +124,7 @@ func WithAutoPrepare() Option { return func(c *config) { c.session.AutoPrepare =
 func WithDriverName(name string) Option { return func(c *config) { c.driverName = newOptional(name) } }
 
 // WithLeakThreshold logs, with the borrower's stack, a connection held for longer than d, and logs again
-// when it is returned. It is logged as a possible leak only when no statement is running on it, and is never
+// when it is returned. It is logged as a possible leak only when it has run no statement for d, and is never
 // reclaimed. The default, 0, logs nothing and records no stacks.
 func WithLeakThreshold(d time.Duration) Option { return func(c *config) { c.leakThreshold = d } }
 

@@ -49,19 +49,20 @@ func countFailuresUnderLoad(db *sql.DB, callerCount int, interval, duration time
 	return int(failureCount.Load())
 }
 
+type surplusCase struct {
+	opts         []pool.Option
+	expectedIdle int
+}
+
 func TestIdleConnsBeyondTenAreClosedAfterOneMinute(t *testing.T) {
-	type testCase struct {
-		opts         []pool.Option
-		expectedIdle int
-	}
-	runCases(t, map[string]testCase{
+	runCases(t, map[string]surplusCase{
 		"by default":               {[]pool.Option{withDriver("postgres")}, 10},
 		"down to the min size":     {[]pool.Option{withDriver("postgres"), pool.WithMinSize(15)}, 15},
 		"an explicit idle timeout": {[]pool.Option{withDriver("postgres"), pool.WithIdleTimeout(time.Hour)}, 30},
 		"no idle timeout":          {[]pool.Option{withDriver("postgres"), pool.WithIdleTimeout(0)}, 30},
 		"an embedded database":     {[]pool.Option{withDriver("sqlite")}, 30},
 		"an unknown driver":        {nil, 30},
-	}, func(f *fixture, c testCase) {
+	}, func(f *fixture, c surplusCase) {
 		f.openWarmPool(30, append(c.opts, pool.WithMaxSize(30))...)
 		lastConnID := f.mustQuery()
 		f.advanceTime(time.Minute - ms)
@@ -76,16 +77,12 @@ func TestIdleConnsBeyondTenAreClosedAfterOneMinute(t *testing.T) {
 }
 
 func TestIdleConnsBeyondTwoAreClosedSoonAfterSessionLimitRefusal(t *testing.T) {
-	type testCase struct {
-		opts         []pool.Option
-		expectedIdle int
-	}
-	runCases(t, map[string]testCase{
+	runCases(t, map[string]surplusCase{
 		"by default":               {[]pool.Option{withDriver("postgres")}, 2},
 		"down to the min size":     {[]pool.Option{withDriver("postgres"), pool.WithMinSize(5)}, 5},
 		"an explicit idle timeout": {[]pool.Option{withDriver("postgres"), pool.WithIdleTimeout(time.Hour)}, 8},
 		"an unknown driver":        {nil, 8},
-	}, func(f *fixture, c testCase) {
+	}, func(f *fixture, c surplusCase) {
 		f.limitSessions(8)
 		f.server.SetFault(fake.Query, delayBy(100*ms))
 		f.openPool(c.opts...)

@@ -41,10 +41,13 @@ var faults = []fault{
 
 func generateScenario(seed uint64, sizes ...int) scenario {
 	rng := newRandom(seed, -1, 0)
-	s := scenario{seed: seed, until: rng.generateDuration(30*time.Second, 90*time.Second)}
-	s.driver = choose(rng, driverModels...)
-	s.size = choose(rng, sizes...)
-	s.dialDuration = rng.generateDuration(2*ms, 2*time.Second)
+	s := scenario{
+		seed:         seed,
+		until:        rng.generateDuration(30*time.Second, 90*time.Second),
+		driver:       choose(rng, driverModels...),
+		size:         choose(rng, sizes...),
+		dialDuration: rng.generateDuration(2*ms, 2*time.Second),
+	}
 	// The pool deliberately replaces a go-ora connection after a cancellation, which could otherwise
 	// interrupt the next call. That cost would mask any other, so the baseline pays it too.
 	s.driver.survivesCancel = false
