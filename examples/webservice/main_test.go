@@ -84,6 +84,9 @@ func TestDebugPageIsServedOnlyOnItsLoopbackPort(t *testing.T) {
 }
 
 func TestLeakRouteIsDiagnosedByDebugPageAndLog(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the shutdown waits 5 seconds for the leak to end")
+	}
 	t.Setenv("EMPLOYEES_LEAK_THRESHOLD", "1ms")
 	logs := recordLog(t)
 	server := startProgram(t, config{leakDuration: shutdownTimeout / 2})

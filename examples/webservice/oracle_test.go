@@ -25,6 +25,9 @@ func startFakeOracle(t *testing.T) *oracletest.Server {
 }
 
 func TestServiceOnFakeOracleRecoversFromOutage(t *testing.T) {
+	if testing.Short() {
+		t.Skip("CheckHealth takes 5 seconds to notice the outage")
+	}
 	const sessionLimitCode = 12516
 	database := startFakeOracle(t)
 	server := startProgram(t, config{dsn: database.URL()})
