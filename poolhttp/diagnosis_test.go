@@ -15,11 +15,10 @@ import (
 	"github.com/pool/pool/internal/testutil/fakedriver"
 )
 
-func leakRows(t *testing.T, f fixture, count int) (leaked []*sql.Rows) {
+func leakRows(t *testing.T, f fixture, count int) {
 	for range count {
-		leaked = append(leaked, f.LeakRows(t, "select 1"))
+		f.LeakRows(t, "select 1")
 	}
-	return leaked
 }
 
 func holdConns(t *testing.T, f fixture, count int) (held []*sql.Conn) {
