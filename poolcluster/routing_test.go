@@ -2,6 +2,7 @@ package poolcluster_test
 
 import (
 	"context"
+	"database/sql/driver"
 	"slices"
 	"sync"
 	"testing"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/pool/pool"
 	"github.com/pool/pool/internal/testutil/fakecluster"
+	"github.com/pool/pool/internal/testutil/fakewrapper"
 	"github.com/pool/pool/poolcluster"
 )
 
@@ -86,11 +88,65 @@ func TestConnStaysOnTheHostOfItsFirstContext(t *testing.T) {
 func TestConnOnPrimaryServesMarkedCalls(t *testing.T) {
 	runUnderEachWrapper(t, func(f *fixture) {
 		f.open()
+		if f.wrapper == nil || !f.wrapper.HidesCallerChange() { // Otherwise a reused handle never sees Conn's context.
+			f.read(readOnly)
+		}
 		conn, err := f.db.Conn(unmarked)
 		require.NoError(f, err)
 		defer conn.Close()
 		for _, ctx := range []context.Context{readOnly, unmarked, readOnly} {
 			assert.Zero(f, f.readFrom(ctx, conn).Host)
+		}
+	})
+}
+
+func TestWrappedConnOnReplicaRefusesCallWithNoMark(t *testing.T) {
+	runOnPostgres(t, func(f *fixture) {
+		f.wrapper = wrappers["hides IsValid"]
+		f.open()
+		conn, err := f.db.Conn(readOnly)
+		require.NoError(f, err)
+		defer conn.Close()
+		host := f.readFrom(readOnly, conn).Host
+		_, err = query(unmarked, conn)
+		assert.ErrorContains(f, err, "its connection's host may not serve its context")
+		assert.Len(f, f.hosts[host].GetCalls(), 1)
+	})
+}
+
+func TestMarkedCallsOnRetainedHandleReturnToRecoveredReplica(t *testing.T) {
+	runOnPostgres(t, func(f *fixture) {
+		f.wrapper = wrappers["hides ResetSession, too"]
+		f.hosts = f.hosts[:2]
+		f.hosts[1].Crash()
+		f.open()
+		require.Zero(f, f.read(readOnly).Host)
+		f.hosts[1].Recover()
+		for range 200 {
+			time.Sleep(10 * ms)
+			f.read(readOnly)
+		}
+		assert.Equal(f, []int{1}, f.listReadHosts(readOnly))
+	})
+}
+
+func TestWrappersOwnStatementRunsOnTheCallersHost(t *testing.T) {
+	runOnPostgres(t, func(f *fixture) {
+		const setRole, setPath = "SET ROLE reporter", "SET search_path = reports"
+		f.wrapper = &fakewrapper.Config{HidesIsValid: true, HidesResetSession: true}
+		f.wrapper.BeforeStatement = func(ctx context.Context, conn driver.ExecerContext) error {
+			if _, err := conn.ExecContext(ctx, setRole, nil); err != nil {
+				return err
+			}
+			_, err := conn.ExecContext(ctx, setPath, nil)
+			return err
+		}
+		f.open()
+		for i := range 400 {
+			ctx := []context.Context{readOnly, unmarked}[i/190%2]
+			calls := f.hosts[f.read(ctx).Host].GetCalls()
+			expected := []fakecluster.Call{{SQL: setRole}, {SQL: setPath}, {SQL: fakecluster.Select}}
+			require.Equal(f, expected, calls[max(0, len(calls)-3):])
 		}
 	})
 }

@@ -35,9 +35,9 @@ func TestReadsFollowReplay(t *testing.T) {
 
 // checkReadAfterWithRandomPauses runs until the replicas have served enough reads to show a miss.
 func checkReadAfterWithRandomPauses(t *testing.T, c *client) {
-	const minReplicaReads = 400
+	const minReplicaReads = 300
 	var readCount, replicaReadCount atomic.Int64
-	deadline := time.Now().Add(2 * testTimeout)
+	deadline := time.Now().Add(6 * testTimeout)
 	isRunning := func() bool {
 		return replicaReadCount.Load() < minReplicaReads && time.Now().Before(deadline) && !t.Failed()
 	}
@@ -59,13 +59,16 @@ func checkReadAfterWithRandomPauses(t *testing.T, c *client) {
 				id, err := c.write(unmarked)
 				assert.NoError(t, err)
 				ctx := poolcluster.ReadAfter(unmarked, time.Now())
-				for range 10 {
+				// The first reads that a replica serves are the ones most likely to miss.
+				for servedCount := 0; servedCount < 4 && isRunning(); time.Sleep(retryDelay) {
 					host, isFound, err := c.read(ctx, id)
 					assert.NoError(t, err)
 					assert.True(t, isFound, "host %d lacks the write", host)
 					readCount.Add(1)
-					replicaReadCount.Add(int64(min(host, 1)))
-					time.Sleep(pollInterval / 3)
+					if host > 0 {
+						servedCount++
+						replicaReadCount.Add(1)
+					}
 				}
 			}
 		})

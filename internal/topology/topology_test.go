@@ -95,6 +95,19 @@ func TestPrimaryChangesOnlyToTheOneQualifiedMember(t *testing.T) {
 	}
 }
 
+func TestOldPrimarysSamplesDoNotVouchForReplicas(t *testing.T) {
+	tracker := NewTracker(3, -1)
+	steps := []step{newWritableStep(0, 1), newReplicaStep(1, 1), newReplicaStep(2, 1), newWritableStep(0, 1)}
+	for i, s := range append(steps, newMissedStep(0), newWritableStep(1, 2)) {
+		if i == len(steps) {
+			require.Equal(t, getTime(i-1), tracker.NewView().Members[2].FreshAt)
+		}
+		s.poll.SentAt = getTime(i)
+		tracker.Record(s.index, s.poll, getTime(i))
+	}
+	assert.Zero(t, tracker.NewView().Members[2].FreshAt)
+}
+
 func TestSelectReplicaTakesTheLowestCost(t *testing.T) {
 	for name, c := range map[string]struct {
 		roundTrips [2]time.Duration
