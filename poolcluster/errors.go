@@ -27,7 +27,8 @@ func (e *noPrimaryError) Unwrap() []error { return e.causes }
 func (c *cluster) newNoPrimaryError(s *snapshot, ctxErr error) error {
 	causes, parts := []error{ErrNoPrimary}, []string{ErrNoPrimary.Error()}
 	if s.HasConflict {
-		parts[0] += ", because several members are writable; stop the others, or make them read-only (read_only on MySQL)"
+		parts[0] += ", because several members are writable; stop all but one, " +
+			"or make them read-only (read_only on MySQL)"
 	}
 	for i, m := range s.Members {
 		state := "it is a replica"

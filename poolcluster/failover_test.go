@@ -342,7 +342,8 @@ func TestLogReportsEachChangeOnce(t *testing.T) {
 		setWritable(f.hosts[1], false)
 		time.Sleep(time.Minute)
 		assert.Equal(f, []string{
-			`level=WARN msg="poolcluster: there is no primary" pool=host1 member=host1 reason="it answered as read-only"`,
+			`level=WARN msg="poolcluster: there is no primary" pool=host1 member=host1 ` +
+				`reason="it answered as read-only"`,
 		}, f.logs.takeClusterLines())
 	})
 }

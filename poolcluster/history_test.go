@@ -51,7 +51,8 @@ func TestGeneratedHistoriesKeepThePromises(t *testing.T) {
 			f.open()
 			for range rapid.IntRange(1, 40).Draw(t, "steps") {
 				h.runStep(t)
-				h.runCalls(t, rapid.SampledFrom([]time.Duration{0, 50 * ms, time.Second, 7 * time.Second}).Draw(t, "for"))
+				durations := []time.Duration{0, 50 * ms, time.Second, 7 * time.Second}
+				h.runCalls(t, rapid.SampledFrom(durations).Draw(t, "duration"))
 			}
 			h.checkRecovery()
 		})

@@ -51,7 +51,8 @@ func openOracleCluster(t *testing.T, maxLag time.Duration, hosts ...*oracleHost)
 }
 
 func readOracleHost(ctx context.Context, db *sql.DB) (name string) {
-	if err := db.QueryRowContext(ctx, "select sys_context('USERENV', 'SERVER_HOST') from dual").Scan(&name); err != nil {
+	const query = "select sys_context('USERENV', 'SERVER_HOST') from dual"
+	if err := db.QueryRowContext(ctx, query).Scan(&name); err != nil {
 		return err.Error()
 	}
 	return name

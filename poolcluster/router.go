@@ -213,7 +213,8 @@ func (c *cluster) MayServe(ctx context.Context, member *session.Shared) bool {
 // CheckMember implements session.Router.
 func (c *cluster) CheckMember(member *session.Shared) error {
 	if index := slices.Index(c.sessions, member); c.latest.Load().Members[index].IsReplaced {
-		return fmt.Errorf("poolcluster: the call was not sent: %s has been replaced as the primary", c.hosts[index].name)
+		return fmt.Errorf("poolcluster: the call was not sent: %s has been replaced as the primary",
+			c.hosts[index].name)
 	}
 	return nil
 }

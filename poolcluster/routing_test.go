@@ -35,7 +35,8 @@ func TestNestedMarksKeepTheLaterTime(t *testing.T) {
 		recent := poolcluster.ReadAfter(unmarked, time.Now())
 		assert.Equal(f, []int{0}, f.listReadHosts(poolcluster.ReadOnly(recent)))
 		assert.Equal(f, []int{0}, f.listReadHosts(poolcluster.ReadAfter(recent, past)))
-		assert.Equal(f, []int{0}, f.listReadHosts(poolcluster.ReadAfter(poolcluster.ReadAfter(unmarked, past), time.Now())))
+		old := poolcluster.ReadAfter(unmarked, past)
+		assert.Equal(f, []int{0}, f.listReadHosts(poolcluster.ReadAfter(old, time.Now())))
 		assert.Equal(f, []int{1, 2}, f.listReadHosts(poolcluster.ReadOnly(poolcluster.Primary(recent))))
 	})
 }
@@ -130,25 +131,37 @@ func TestMarkedCallsOnRetainedHandleReturnToRecoveredReplica(t *testing.T) {
 	})
 }
 
-func TestWrappersOwnStatementRunsOnTheCallersHost(t *testing.T) {
-	runOnPostgres(t, func(f *fixture) {
-		const setRole, setPath = "SET ROLE reporter", "SET search_path = reports"
-		f.wrapper = &fakewrapper.Config{HidesIsValid: true, HidesResetSession: true}
-		f.wrapper.BeforeStatement = func(ctx context.Context, conn driver.ExecerContext) error {
-			if _, err := conn.ExecContext(ctx, setRole, nil); err != nil {
+func TestWrappersOwnStatementRunsInTheCallersBorrow(t *testing.T) {
+	for statement, passesContext := range map[string]bool{"SELECT set_tenant(1)": true, "SET ROLE reporter": false} {
+		runOnPostgres(t, func(f *fixture) {
+			f.wrapper = &fakewrapper.Config{HidesIsValid: true, HidesResetSession: true}
+			f.wrapper.BeforeStatement = func(ctx context.Context, conn driver.ExecerContext) error {
+				if !passesContext {
+					ctx = unmarked
+				}
+				_, err := conn.ExecContext(ctx, statement, nil)
+				time.Sleep(7 * ms)
 				return err
 			}
-			_, err := conn.ExecContext(ctx, setPath, nil)
-			return err
-		}
-		f.open()
-		for i := range 400 {
-			ctx := []context.Context{readOnly, unmarked}[i/190%2]
-			calls := f.hosts[f.read(ctx).Host].GetCalls()
-			expected := []fakecluster.Call{{SQL: setRole}, {SQL: setPath}, {SQL: fakecluster.Select}}
-			require.Equal(f, expected, calls[max(0, len(calls)-3):])
-		}
-	})
+			f.open()
+			f.read(unmarked)
+			// The lag of the replicas passes the max lag meanwhile.
+			f.hosts[1].SetPaused(true)
+			f.hosts[2].SetPaused(true)
+			f.write()
+			for i := range 1000 {
+				ctx := []context.Context{readOnly, unmarked}[i/330%2]
+				snapshot, err := query(ctx, f.db)
+				if !passesContext && err != nil { // A statement with no mark is refused on a replica.
+					continue
+				}
+				require.NoError(f, err)
+				calls := f.hosts[snapshot.Host].GetCalls()
+				expected := []fakecluster.Call{{SQL: statement}, {SQL: fakecluster.Select}}
+				require.Equal(f, expected, calls[max(0, len(calls)-2):])
+			}
+		})
+	}
 }
 
 func TestCallersQueuedBySetMaxOpenConnsReachTheirOwnMembers(t *testing.T) {

@@ -107,7 +107,9 @@ func (d *deployment) open(t *testing.T, c client) *client {
 	}
 	var members []*pool.Connector
 	for index, dsn := range c.dsns {
-		options := []pool.Option{pool.WithName(fmt.Sprint("host", index)), pool.WithLogger(slog.New(slog.DiscardHandler))}
+		options := []pool.Option{
+			pool.WithName(fmt.Sprint("host", index)), pool.WithLogger(slog.New(slog.DiscardHandler)),
+		}
 		member, err := pool.OpenConnector(c.driverName, dsn, append(options, c.poolOptions...)...)
 		require.NoError(t, err)
 		members = append(members, member)

@@ -23,6 +23,7 @@ type borrowState struct {
 	result     BorrowResult
 	lastEffect sqltext.Effect // of the borrower's last statement
 	callCount  int            // see isDueToReturn
+	rerouteAt  clock.Instant  // see Handle.isDueToReroute
 	ddl        ddlScope
 
 	inHook             bool

@@ -58,9 +58,9 @@ func (h *Handle) trackCaller(ctx context.Context, site caller.CallSite) {
 	case previous != unknownCaller && isNewCaller:
 		h.endBorrowForNewCaller(nil)
 	case h.session == nil:
-	case previous == dbCaller && h.shouldChooseMemberAgain(ctx):
+	case previous == dbCaller && h.hasNewMark(ctx):
 		h.endBorrowForNewCaller(nil)
-	case previous == dbCaller && h.isDueToReturn():
+	case previous == dbCaller && (h.isDueToReturn() || h.isDueToReroute(ctx)):
 		h.interrupt()
 	}
 }

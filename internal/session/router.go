@@ -1,9 +1,14 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"time"
 )
+
+// rerouteInterval is long, because each reroute costs one of a caller's three attempts.
+const rerouteInterval = time.Second
 
 var errOtherMember = errors.New("pool: the call was not sent: its connection's host may not serve its context; " +
 	"under a wrapper, pass the context of a sql.Conn to each of its calls")
@@ -30,19 +35,23 @@ func Open(h *Handle, router Router, origin Origin) error {
 	return h.open(origin)
 }
 
-// shouldChooseMemberAgain is for a call on the sql.DB, through a handle that it has reused without
-// ResetSession. Another mark shows a new caller. Marked calls are reads, so they also move when their member
-// no longer qualifies, and now and then to follow the load. A borrow that has left state never moves.
-func (h *Handle) shouldChooseMemberAgain(ctx context.Context) bool {
+// hasNewMark is for a handle that sql.DB has reused without ResetSession, where another mark shows a new
+// caller. After a statement that left state, the call could instead be the one that the state was set for.
+func (h *Handle) hasNewMark(ctx context.Context) bool {
 	borrow := &h.session.borrow
-	if h.router == nil || h.lastCaller != dbCaller || borrow.leftState {
+	return h.router != nil && h.lastCaller == dbCaller && !borrow.leftState &&
+		ctx.Value(RouteKey{}) != borrow.ctx.Value(RouteKey{})
+}
+
+// isDueToReroute reports whether such a handle has kept marked calls on one member for rerouteInterval.
+// Under steady load they would otherwise never leave a slow replica, or the primary.
+func (h *Handle) isDueToReroute(ctx context.Context) bool {
+	if h.router == nil || ctx.Value(RouteKey{}) == nil {
 		return false
 	}
-	mark := ctx.Value(RouteKey{})
-	if mark != borrow.ctx.Value(RouteKey{}) {
-		return true
-	}
-	return mark != nil && (borrow.callCount+1 >= minCallsBeforeYield || !h.router.MayServe(ctx, h.shared))
+	borrow, now := &h.session.borrow, h.shared.Clock.Now()
+	borrow.rerouteAt = cmp.Or(borrow.rerouteAt, now.Add(rerouteInterval))
+	return now >= borrow.rerouteAt
 }
 
 // matchMember refuses the call with ctx if the member that the handle has borrowed from may not serve it.

@@ -30,7 +30,8 @@ func (h *history) add(s sample) {
 		}
 		samples = slices.Delete(samples, maxSamples/4, maxSamples/2)
 	}
-	*h = append(samples, s)
+	samples = append(samples, s)
+	*h = samples
 }
 
 // findLatestIn returns the latest sample that position contains, or the zero value.

@@ -97,8 +97,8 @@ func TestPrimaryChangesOnlyToTheOneQualifiedMember(t *testing.T) {
 
 func TestOldPrimarysSamplesDoNotVouchForReplicas(t *testing.T) {
 	tracker := NewTracker(3, -1)
-	steps := []step{newWritableStep(0, 1), newReplicaStep(1, 1), newReplicaStep(2, 1), newWritableStep(0, 1)}
-	for i, s := range append(steps, newMissedStep(0), newWritableStep(1, 2)) {
+	steps := []step{newWritableStep(0, 1), newReplicaStep(1, 1), newReplicaStep(2, 2), newWritableStep(0, 1)}
+	for i, s := range append(steps, newMissedStep(0), newWritableStep(1, 3)) {
 		if i == len(steps) {
 			require.Equal(t, getTime(i-1), tracker.NewView().Members[2].FreshAt)
 		}

@@ -168,7 +168,8 @@ func newLineageError(status Status, expected Lineage) error {
 		return fmt.Errorf("it is on timeline %d, and the cluster is on %d", actual.Timeline, expected.Timeline)
 	}
 	return fmt.Errorf("it is on timeline %d, and the primary is on %d; if it does follow the primary, grant "+
-		"pg_read_all_stats, without which a new timeline shows minutes late", status.Lineage.Timeline, expected.Timeline)
+		"pg_read_all_stats, without which a new timeline shows minutes late",
+		status.Lineage.Timeline, expected.Timeline)
 }
 
 // updateFreshness does not rely on the previous value, because a replica can restart at an earlier position.

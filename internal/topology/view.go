@@ -128,7 +128,8 @@ func (v *View) CheckServing(index int, now time.Time) error {
 	case m.FreshAt.IsZero():
 		return errNoSample
 	default:
-		return fmt.Errorf("its lag of %v exceeds the max lag of %v", now.Sub(m.FreshAt).Round(time.Millisecond), v.maxLag)
+		lag := now.Sub(m.FreshAt).Round(time.Millisecond)
+		return fmt.Errorf("its lag of %v exceeds the max lag of %v", lag, v.maxLag)
 	}
 }
 

@@ -1,9 +1,11 @@
 package servers
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 )
@@ -19,16 +21,23 @@ func NewMariaDBReplicaSet(t testing.TB, replicaCount int, usesGTIDs bool) *Repli
 func StartMariaDBReplicaSet(replicaCount int, usesGTIDs bool) (_ *ReplicaSet, err error) {
 	s := new(ReplicaSet)
 	defer s.closeOnError(&err)
-	for index := range replicaCount + 1 {
-		server, err := StartMariaDB()
-		if err != nil {
-			return nil, err
-		}
-		h := &Host{server.Server, newMySQLReplication(server.IsMySQL(), usesGTIDs)}
-		s.Hosts = append(s.Hosts, h)
-		if err := h.restartWithBinaryLog(index+1, usesGTIDs); err != nil {
-			return nil, err
-		}
+	// The hosts start concurrently, because MySQL spends much of its start and shutdown waiting.
+	hosts, errs := make([]*Host, replicaCount+1), make([]error, replicaCount+1)
+	var group sync.WaitGroup
+	for index := range hosts {
+		group.Go(func() {
+			server, err := StartMariaDB()
+			if err == nil {
+				hosts[index] = &Host{server.Server, newMySQLReplication(server.IsMySQL(), usesGTIDs)}
+				err = hosts[index].restartWithBinaryLog(index+1, usesGTIDs)
+			}
+			errs[index] = err
+		})
+	}
+	group.Wait()
+	s.Hosts = slices.DeleteFunc(hosts, func(h *Host) bool { return h == nil })
+	if err := errors.Join(errs...); err != nil {
+		return nil, err
 	}
 	primary := s.Hosts[0]
 	if err := primary.ExecAsAdmin("SET GLOBAL read_only = 0"); err != nil {

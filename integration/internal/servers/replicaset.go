@@ -92,7 +92,8 @@ var postgresReplication = replicationDialect{
 	resumeReplay:  []string{"SELECT pg_wal_replay_resume()"},
 	isPausedQuery: "SELECT pg_get_wal_replay_pause_state() = 'paused'",
 	listFollowStatements: func(primary *Server) []string {
-		return []string{fmt.Sprintf("ALTER SYSTEM SET primary_conninfo = '%s'", primary.DSN()), "SELECT pg_reload_conf()"}
+		setSource := fmt.Sprintf("ALTER SYSTEM SET primary_conninfo = '%s'", primary.DSN())
+		return []string{setSource, "SELECT pg_reload_conf()"}
 	},
 }
 
