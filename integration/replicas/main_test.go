@@ -92,7 +92,7 @@ func TestUserSeesOwnNoteWhileReplicasLag(t *testing.T) {
 	const text = `'); DROP TABLE note; -- "é"`
 	author.addNote(text)
 	assert.Equal(t, []string{text}, author.listNotes().Notes)
-	assert.Empty(t, reader.listNotes().Notes, "a user with no cookie must still read from a replica")
+	assert.Empty(t, reader.waitForReplicaRead().Notes, "a user with no cookie must still read from a replica")
 
 	require.NoError(t, set.Hosts[1].ResumeReplay())
 	assert.Equal(t, []string{text}, author.waitForReplicaRead().Notes)

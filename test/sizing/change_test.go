@@ -44,6 +44,11 @@ func TestColdStartFailsAlmostNoRequest(t *testing.T) {
 		{name: "slow", request: newUniformQuery(600*ms, time.Second), rate: 44, timeout: 3 * time.Second},
 		// The limit needs 800 ms to rise, and the slowest queries have little time to spare.
 		{name: "100ms", request: newVariableQuery(100 * ms), rate: computeRate(70, 100*ms), maxExtraPercent: 2},
+		// Each step of the limit waits for its dials.
+		{
+			name: "150 ms logins", request: newVariableQuery(40 * ms), rate: computeRate(70, 40*ms),
+			configure: func(s *server) { s.dialDuration = 150 * ms }, maxExtraPercent: 5,
+		},
 	}
 	for _, mean := range []time.Duration{5 * ms, 10 * ms, 20 * ms, 40 * ms} {
 		cases = append(cases,
