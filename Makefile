@@ -33,13 +33,14 @@ fuzz:
 
 # -p 1 runs one package at a time, so that one package's servers do not delay another's deadlines.
 # -count=1 is for the manual, whose files are outside the module and so not in the test cache key.
-# A module can require only one version of XSAM/otelsql, so a temporary go.mod selects the last
-# one that hides IsValid.
+# A module can require only one version of a wrapper, so a temporary go.mod selects the last
+# XSAM/otelsql that hides IsValid, and a New Relic agent that also hides ResetSession.
 integration:
 	go -C integration test -count=1 -p 1 ./...
 	set -e; directory=$$(mktemp -d); trap 'rm -rf "$$directory"' EXIT; cd integration; \
 		cp go.mod go.sum "$$directory"; \
-		go get -modfile "$$directory/go.mod" github.com/XSAM/otelsql@v0.42.0; \
+		go get -modfile "$$directory/go.mod" \
+			github.com/XSAM/otelsql@v0.42.0 github.com/newrelic/go-agent/v3@v3.35.1; \
 		go test -modfile "$$directory/go.mod" -run '^TestAnyWrapperVersion' ./ecosystem
 
 # The suites whose results depend on the server's version, on the PostgreSQL and MySQL in POOL_SERVERS.
