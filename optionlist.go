@@ -33,7 +33,7 @@ func (p *pool) listOptionsLocked() []inspect.Option {
 		idleTimeout, maxLifetime = defaultIdleTimeout, defaultMaxLifetime
 	}
 	statementCache := cfg.statementCache.or(cmp.Or(driverDialect.StatementCache, stmtcache.DefaultCapacity))
-	if driverDialect.PrepareHasSideEffects {
+	if driverDialect.PrepareOpensBatch {
 		statementCache = 0
 	}
 	var options []inspect.Option

@@ -25,6 +25,7 @@ func TestClickHouseTranscriptsMatchBaseline(t *testing.T) {
 		{name: "batch in a transaction", program: testBatchInTx},
 		{name: "batch that is rolled back", program: testBatchRollback},
 		{name: "batch on a sql.Conn", program: testBatchOnConn},
+		{name: "batch from db.Prepare", program: testBatchFromDBPrepare},
 		{name: "Raw", program: testRaw},
 	})
 }
@@ -67,4 +68,27 @@ func testBatchOnConn(r *run) {
 		require.NoError(r, stmt.Close())
 	})
 	assert.Len(r, r.query(r.db, "select * from item order by id").rows, 4)
+}
+
+func testBatchFromDBPrepare(r *run) {
+	isSessionKept := r.markSession()
+	stmt := r.prepare(r.db, insertBatch)
+	r.runInTx(func(tx *sql.Tx) { r.mustExecStmt(tx.Stmt(stmt), int32(4), "four") })
+	assert.Len(r, r.query(r.db, "select * from item order by id").rows, 4)
+	assert.True(r, isSessionKept())
+}
+
+// database/sql leaves the batch open, so its next caller fails, and it accepts rows that it never sends.
+func TestClickHouseBatchOutsideTransactionFailsAndHarmsNoOtherCaller(t *testing.T) {
+	target := newTarget(t, "clickhouse")
+	db, connector := target.openPooled(t)
+	r := target.newRun(t, db)
+	stmt := r.prepare(db, insertBatch)
+	assert.EqualValues(t, 3, r.countItems(db))
+	assert.ErrorContains(t, r.recordResult(stmt.Exec(int32(4), "lost")), "Tx.Stmt")
+	for i := range int32(2) {
+		r.runInTx(func(tx *sql.Tx) { r.mustExecStmt(tx.Stmt(stmt), 4+i, "sent") })
+	}
+	assert.EqualValues(t, 5, r.countItems(db))
+	assert.EqualValues(t, 1, connector.Stats().Dials)
 }

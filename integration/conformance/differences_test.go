@@ -14,6 +14,9 @@ func (target target) testKnownDifferences(t *testing.T) {
 	programs := map[string]func(r *run, pooled bool){
 		"open statement after a new column": testOpenStatementAfterNewColumn,
 	}
+	if target.dialect == mariaSQL {
+		programs["evicted statement after USE"] = testEvictedStatementAfterUse
+	}
 	if target.driver == "pgx" {
 		programs["many ad hoc calls while a statement was open"] = testManyAdHocCallsWithOpenStatement
 		programs["ad hoc 'now' after a statement"] = testAdHocNowLiteralAfterStatement
@@ -59,6 +62,10 @@ func testCommitAfterConnClose(r *run, pooled bool) {
 		return
 	}
 	assert.ErrorContains(r, err, "rolled back")
+	assert.EqualValues(r, 3, r.countItems(r.other))
+
+	execOnClosedConn("BEGIN /*action='commit'*/", insertAbandoned)(r)
+	assert.ErrorContains(r, r.exec(r.db, "COMMIT -- if nothing failed"), "rolled back")
 	assert.EqualValues(r, 3, r.countItems(r.other))
 
 	abandonTx(r)

@@ -23,6 +23,13 @@ type abandonedTx struct {
 var abandonedTxs = []abandonedTx{
 	{name: "BEGIN", abandon: execOnClosedConn("BEGIN", insertAbandoned)},
 	{name: "after a comment", abandon: execOnClosedConn("/* why */ begin", insertAbandoned)},
+	{name: "before a comment", abandon: execOnClosedConn("BEGIN /*action='commit'*/", insertAbandoned)},
+	{name: "before a line comment", abandon: execOnClosedConn("BEGIN -- rollback on error", insertAbandoned)},
+	{
+		name:     "NOT DEFERRABLE",
+		abandon:  execOnClosedConn("BEGIN NOT DEFERRABLE", insertAbandoned),
+		dialects: []*dialect{postgresSQL},
+	},
 	{name: "in a script", abandon: execOnClosedConn("delete from item where id = 0; begin; " + insertAbandoned)},
 	{name: "after one that was committed", abandon: execOnClosedConn("begin", "commit", "begin", insertAbandoned)},
 	{
@@ -139,6 +146,19 @@ func testRawTxInSeparateCalls(r *run) {
 	r.record("after an error", r.exec(r.db, insertItem, 31, "after an error"))
 	r.mustExec(r.db, "rollback")
 	r.query(r.other, "select * from item order by id")
+}
+
+func TestRefreshKeepsCallerInItsRawTx(t *testing.T) {
+	forEachTarget(t, []string{"postgres", "mysql", "sqlite"}, func(t *testing.T, target target) {
+		db, connector := target.openPooled(t)
+		r := target.newRun(t, db)
+		r.mustExec(db, "begin")
+		r.mustExec(db, insertItem, 4, "before")
+		connector.Refresh()
+		r.mustExec(db, insertItem, 5, "after")
+		r.mustExec(db, "rollback")
+		assert.EqualValues(t, 3, r.countItems(r.other))
+	})
 }
 
 func testAutocommitOffInSeparateCalls(r *run) {

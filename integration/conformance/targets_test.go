@@ -23,6 +23,7 @@ var (
 	postgresDrivers = []string{"pgx", "postgres"}
 	serverDrivers   = []string{"pgx", "postgres", "mysql"}
 	sqliteDrivers   = []string{"sqlite", "mattn"}
+	mysqlDriver     = []string{"mysql"}
 	bunDriver       = []string{"pg"}
 	// The pool has no rules for firebirdsql, so it stands for every unknown driver.
 	firebirdDriver = []string{"firebirdsql"}

@@ -14,7 +14,7 @@ var clickHouseDrivers = []*Dialect{
 	{
 		clickHouse,
 		DriverQuirks{
-			PrepareHasSideEffects:      true,
+			PrepareOpensBatch:          true,
 			ReadsQueryOptionsAtConnect: true,
 			CommitRecovery:             NoRecovery,
 			RollbackClosesConn:         true,

@@ -26,13 +26,19 @@ type Server struct {
 	ReplansStatements bool
 	// HasTxLocalSettings is set if SET LOCAL lasts only until the end of the transaction.
 	HasTxLocalSettings bool
+	// DetectsSchemaChanges is set if the server itself parses a statement again after an ALTER.
+	DetectsSchemaChanges bool
 	// StatementCache is the default cache capacity per connection, or 0 for the pool's.
 	StatementCache int
 	// LimitsCursorsPerSession is set if TooManyStatements counts only the session's own.
 	LimitsCursorsPerSession bool
-	// CachesVariableTypes is set if a prepared statement keeps the type that a
-	// @variable had when it was prepared.
-	CachesVariableTypes bool
+	// CachesValueTypes is set if a prepared statement converts an argument to the type of an
+	// earlier one, and keeps the type that a @variable had when it was prepared.
+	CachesValueTypes bool
+	// ParsesAtExecution is set if a statement first reaches the server when it is executed.
+	ParsesAtExecution bool
+	// StatementsHoldObjects is set if an open statement may hold a database link, or block DDL.
+	StatementsHoldObjects bool
 
 	// classifyError classifies an error whose Go type belongs to a driver of this
 	// server, and classifyMessage a message in this server's format. Both return
@@ -78,9 +84,11 @@ type DriverQuirks struct {
 	// ResultUsesConn is set if reading a Result may use its connection.
 	ResultUsesConn bool
 
-	// PrepareHasSideEffects is set if Prepare has an effect that every use needs,
-	// so statements must not be cached.
-	PrepareHasSideEffects bool
+	// PrepareOpensBatch is set if Prepare starts an INSERT, to which Exec adds rows, and which
+	// occupies the connection until Commit sends them. Such statements must not be cached.
+	PrepareOpensBatch bool
+	// PrepareRunsScript is set if Prepare executes all but the last statement of a script.
+	PrepareRunsScript bool
 	// CachesArgumentTypes is set if a statement keeps the types of its first arguments.
 	CachesArgumentTypes bool
 	// RetainsLOBs is set if a statement holds the temporary LOBs of its arguments
@@ -131,7 +139,7 @@ const (
 // Default is the dialect of an undetected driver. It assumes the quirks that
 // would cause wrong results if the driver had them and the pool ignored them.
 var Default = &Dialect{
-	Server:              &Server{},
+	Server:              &Server{StatementsHoldObjects: true},
 	ResultUsesConn:      true,
 	CachesArgumentTypes: true,
 	LeavesRowsUnread:    true,

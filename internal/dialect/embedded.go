@@ -6,6 +6,8 @@ import "strings"
 // error messages can quote query arguments.
 var embedded = &Server{Deployment: Embedded}
 
+var duckDB = &Server{Deployment: Embedded, ReplansStatements: true, DetectsSchemaChanges: true}
+
 var embeddedDrivers = []*Dialect{
 	{
 		embedded,
@@ -13,7 +15,7 @@ var embeddedDrivers = []*Dialect{
 		[]string{"sqlite", "sqlite3"}, []string{"modernc.org/sqlite/", "/mattn/go-sqlite3/"},
 	},
 	{embedded, DriverQuirks{LeavesRowsUnread: true}, nil, []string{"/ncruces/go-sqlite3/"}},
-	{embedded, DriverQuirks{}, []string{"duckdb"}, []string{"/go-duckdb/", "/duckdb-go/"}},
+	{duckDB, DriverQuirks{PrepareRunsScript: true}, []string{"duckdb"}, []string{"/go-duckdb/", "/duckdb-go/"}},
 	{
 		embedded,
 		DriverQuirks{CountsPrepares: true, CommitRecovery: NoRecovery},

@@ -8,10 +8,11 @@ import (
 const mysqlPackage = "/go-sql-driver/mysql/"
 
 var mysql = &Server{
-	Deployment:          Networked,
-	CachesVariableTypes: true,
-	classifyError:       newPackageClassifier(mysqlPackage, classifyMySQLMessage),
-	classifyMessage:     classifyMySQLMessage,
+	Deployment:           Networked,
+	DetectsSchemaChanges: true,
+	CachesValueTypes:     true,
+	classifyError:        newPackageClassifier(mysqlPackage, classifyMySQLMessage),
+	classifyMessage:      classifyMySQLMessage,
 }
 
 var mysqlDrivers = []*Dialect{

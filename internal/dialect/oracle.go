@@ -15,6 +15,8 @@ var oracle = &Server{
 	LocksAccounts:           true,
 	StatementCache:          200,
 	LimitsCursorsPerSession: true,
+	ParsesAtExecution:       true,
+	StatementsHoldObjects:   true,
 	classifyError:           classifyOracleError,
 	classifyMessage:         classifyOracleMessage,
 }
@@ -109,6 +111,11 @@ func classifyOracleCode(message string) Class {
 	}
 	return Ordinary
 }
+
+var databaseLinkPattern = regexp.MustCompile(`[\w$#"]@`)
+
+// MayUseDatabaseLink reports whether query has a name such as employee@remote.
+func MayUseDatabaseLink(query string) bool { return databaseLinkPattern.MatchString(query) }
 
 // IsLOBColumn reports whether go-ora reads a column through a LOB locator, given
 // the result of ColumnTypeDatabaseTypeName. See DriverQuirks.RetainsLOBs.

@@ -5,10 +5,11 @@ import "regexp"
 const snowflakePackage = "/gosnowflake/"
 
 var snowflake = &Server{
-	Deployment:      Networked,
-	LocksAccounts:   true,
-	classifyError:   newPackageClassifier(snowflakePackage, classifySnowflakeMessage),
-	classifyMessage: classifySnowflakeMessage,
+	Deployment:        Networked,
+	LocksAccounts:     true,
+	ReplansStatements: true, // The driver sends the query with each execution.
+	classifyError:     newPackageClassifier(snowflakePackage, classifySnowflakeMessage),
+	classifyMessage:   classifySnowflakeMessage,
 }
 
 var snowflakeDrivers = []*Dialect{

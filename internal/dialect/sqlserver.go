@@ -6,10 +6,11 @@ import (
 )
 
 var sqlServer = &Server{
-	Deployment:      Networked,
-	LocksAccounts:   true,
-	classifyError:   classifySQLServerError,
-	classifyMessage: classifySQLServerMessage,
+	Deployment:        Networked,
+	LocksAccounts:     true,
+	ReplansStatements: true, // The driver sends the query with each execution.
+	classifyError:     classifySQLServerError,
+	classifyMessage:   classifySQLServerMessage,
 }
 
 var sqlServerDrivers = []*Dialect{

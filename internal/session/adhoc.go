@@ -54,6 +54,7 @@ func (h *Handle) runAdHoc(ctx context.Context, s *Session, call *adHocCall) (err
 		return err
 	}
 	s.recordStatementStart(call.effect)
+	s.unblockDDL(ctx, call.effect)
 	if s.shared.AutoPrepare && isSafeToAutoPrepare(s, call) {
 		return h.runAutoPrepared(ctx, s, call)
 	}

@@ -17,20 +17,22 @@ import (
 
 // isSafeToAutoPrepare reports whether a cached statement gives the same result as call.
 func isSafeToAutoPrepare(s *Session, call *adHocCall) bool {
-	if s.dialect.AutoPrepare == dialect.NeverBenefits || len(call.args) == 0 || !s.stmts.IsEnabled() ||
-		s.borrow.changedNames || call.effect.Has(sqltext.MayChangeNameResolution) {
+	savesWork := s.dialect.AutoPrepare != dialect.NeverBenefits && len(call.args) > 0 && s.stmts.IsEnabled()
+	if !savesWork || s.borrow.changedNames || call.effect.Has(sqltext.MayChangeNameResolution) {
 		return false
 	}
 	form := sqltext.DetectForm(call.query)
-	return (form == sqltext.Write || form == sqltext.Query && call.isQuery) && !sqltext.ReadsClock(call.query) &&
-		(!s.dialect.CachesVariableTypes || !strings.Contains(call.query, "@")) &&
+	isPlain := form == sqltext.Write || form == sqltext.Query && call.isQuery
+	readsVariable := s.dialect.CachesValueTypes && strings.Contains(call.query, "@")
+	return isPlain && !readsVariable && !sqltext.ReadsClock(call.query) &&
 		!slices.ContainsFunc(call.args, func(arg driver.NamedValue) bool { return !stmtcache.IsScalar(arg.Value) })
 }
 
 // runAutoPrepared makes call through a cached statement, where that saves work.
 func (h *Handle) runAutoPrepared(ctx context.Context, s *Session, call *adHocCall) error {
 	if s.dialect.AutoPrepare == dialect.BenefitsAfterSkip {
-		if err := h.sendAdHoc(ctx, s, call); !drivercall.Skipped(err) {
+		err := h.sendAdHoc(ctx, s, call)
+		if !drivercall.Skipped(err) {
 			return err
 		}
 	}

@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"database/sql/driver"
+	"errors"
 	"log/slog"
 	"slices"
 	"strings"
@@ -52,55 +53,93 @@ func (h *Handle) PrepareContext(ctx context.Context, query string) (driver.Stmt,
 	return st, nil
 }
 
+var errBatchOutsideTx = errors.New("pool: the statement was not executed: on this driver only Commit sends " +
+	"its rows; execute it through Tx.Stmt")
+
 // bind gives st a driver statement on s, for the rest of the borrow at most.
 func (st *stmt) bind(ctx context.Context, s *Session) (err error) {
 	s.Activity.setSQL(st.query)
+	if s.dialect.PrepareOpensBatch && st.kind == stmtcache.Reprepare && !s.Activity.inTx.Load() {
+		return errBatchOutsideTx
+	}
 	st.entry, err = s.takeOrPrepare(ctx, st.query, st.kind, 0)
 	if err != nil {
 		return err
 	}
-	if st.kind == stmtcache.InitialPrepare {
-		s.shared.hasStmts.Store(true)
-		for _, member := range st.handle.listOtherMembers() {
-			member.queries.Invalidate(st.query)
-		}
-		st.kind = stmtcache.Reprepare
-	}
 	st.index = int32(len(s.borrow.stmts))
 	s.borrow.stmts = append(s.borrow.stmts, st)
+	if st.kind != stmtcache.InitialPrepare {
+		return nil
+	}
+
+	st.kind = stmtcache.Reprepare
+	s.shared.hasStmts.Store(true)
+	for _, member := range st.handle.listOtherMembers() {
+		member.queries.RecordPrepare(st.query)
+	}
+	if s.dialect.PrepareOpensBatch {
+		st.returnToCache(s, 0)
+		return s.commitEmptyBatch(ctx)
+	}
 	return nil
 }
 
-func (s *Session) takeOrPrepare(ctx context.Context, query string, kind stmtcache.Kind, signature stmtcache.ArgSignature) (*stmtcache.Entry, error) {
+// commitEmptyBatch frees the connection from the batch that sql.DB.Prepare has opened. A rollback
+// would close the connection, and with it the session.
+func (s *Session) commitEmptyBatch(ctx context.Context) error {
+	batch, err := drivercall.Begin(ctx, s.conn, driver.TxOptions{})
+	if err == nil {
+		err = batch.Commit()
+	}
+	s.recordContextResult(ctx, err)
+	return err
+}
+
+func (s *Session) takeOrPrepare(
+	ctx context.Context, query string, kind stmtcache.Kind, signature stmtcache.ArgSignature,
+) (*stmtcache.Entry, error) {
 	var now clock.Instant
 	if kind == stmtcache.AutoPrepare {
 		now = s.shared.Clock.Now() // Only these entries have a maximum age.
 	}
 	if kind == stmtcache.Reprepare || kind == stmtcache.AutoPrepare {
-		if entry := s.stmts.Take(query, kind, signature, now); entry != nil {
+		entry := s.stmts.Take(query, kind, signature, now)
+		if entry != nil {
 			return entry, nil
 		}
 	}
 	sentQuery := query
 	if kind != stmtcache.Uncached {
-		if err := s.closeStaleStmts(query, kind); err != nil {
+		if err := s.closeOldStmts(query, kind); err != nil {
 			return nil, err
 		}
 	} else if s.dialect.SharesStatements && s.stmts.Find(query) != nil {
 		sentQuery += " " // See disambiguateAdHoc.
 	}
-	entry, err := s.stmts.Prepare(query, kind, now, func() (driver.Stmt, error) { return s.prepareOnDriver(ctx, sentQuery) })
+	entry, err := s.stmts.Prepare(query, kind, now, func() (driver.Stmt, error) {
+		return s.prepareOnDriver(ctx, sentQuery)
+	})
 	if err != nil {
 		return nil, err
 	}
 	entry.Effect = s.shared.effects.ScanEffect(query)
-	if kind != stmtcache.Uncached && s.dialect.LeavesRowsUnread {
-		entry.LeftActiveByExec = sqltext.MayReturnRows(query)
-		if sqltext.HasPrepareSideEffects(query) {
-			entry.MarkUncacheable()
-		}
+	if kind != stmtcache.Uncached {
+		s.applyCacheRules(entry)
 	}
 	return entry, nil
+}
+
+// applyCacheRules records what the query of a new statement means for caching it on this driver.
+func (s *Session) applyCacheRules(entry *stmtcache.Entry) {
+	d, query := s.dialect, entry.Query
+	entry.LeftActiveByExec = d.LeavesRowsUnread && sqltext.MayReturnRows(query)
+	needsEachPrepare := d.LeavesRowsUnread && sqltext.HasPrepareSideEffects(query)
+	if needsEachPrepare || d.StatementsHoldObjects && dialect.MayUseDatabaseLink(query) {
+		entry.MarkUncacheable()
+	}
+	if !d.ParsesAtExecution {
+		s.stmts.RecordParse(entry, d.PrepareRunsScript && sqltext.IsScript(query))
+	}
 }
 
 // disambiguateAdHoc returns the SQL to send for an ad hoc call. pgx would execute
@@ -108,7 +147,7 @@ func (s *Session) takeOrPrepare(ctx context.Context, query string, kind stmtcach
 // spaces are added. Their number varies, or pgx's own cache would reuse the
 // parameter types of an earlier call that, under database/sql, it would never have seen.
 func (s *Session) disambiguateAdHoc(query string, args []driver.NamedValue) string {
-	if !s.dialect.SharesStatements || s.stmts.IsEmpty() {
+	if !s.dialect.SharesStatements || s.stmts.CountQueries() == 0 {
 		return query
 	}
 	if entry := s.stmts.Find(query); entry != nil {
@@ -120,26 +159,21 @@ func (s *Session) disambiguateAdHoc(query string, args []driver.NamedValue) stri
 	return query
 }
 
-// closeStaleStmts closes the old statements for query, which a driver may return
+// closeOldStmts closes the old statements for query, which a driver may return
 // from a new Prepare. It does nothing while rows are open: MySQL accepts no other command then.
-func (s *Session) closeStaleStmts(query string, kind stmtcache.Kind) error {
+func (s *Session) closeOldStmts(query string, kind stmtcache.Kind) error {
 	if len(s.borrow.rows) > 0 {
 		return nil
 	}
-	if err := s.stmts.CloseQuery(query, kind == stmtcache.InitialPrepare); err != nil && s.closeReason == Reusable {
-		if s.recordResult(context.Background(), err); s.closeReason != Reusable {
-			return driver.ErrBadConn // The caller's statement has not been sent, so it may be retried.
-		}
+	err := s.stmts.CloseQuery(query, kind == stmtcache.InitialPrepare)
+	if err == nil || s.closeReason != Reusable {
+		return nil
+	}
+	s.recordResult(context.Background(), err)
+	if s.closeReason != Reusable {
+		return driver.ErrBadConn // The caller's statement has not been sent, so it may be retried.
 	}
 	return nil
-}
-
-// closeCachedStmts closes every statement that is not in use.
-func (s *Session) closeCachedStmts(ctx context.Context) {
-	s.stmts.InvalidateAll()
-	if s.stmts.EvictExpired(0); len(s.borrow.rows) == 0 {
-		s.closePendingStmts(func() bool { return ctx.Err() == nil })
-	}
 }
 
 // prepareOnDriver retries once if cached statements caused the failure. That is
@@ -148,17 +182,18 @@ func (s *Session) prepareOnDriver(ctx context.Context, query string) (driver.Stm
 	s.markCallStart(statementCall)
 	prepared, err := drivercall.Prepare(ctx, s.conn, query)
 	class := s.recordContextResult(ctx, err)
-	if class != dialect.TooManyStatements && class != dialect.NameTaken || !s.stmts.IsEnabled() {
+	mayBeCausedByCache := class == dialect.TooManyStatements || class == dialect.NameTaken
+	if !mayBeCausedByCache || !s.stmts.IsEnabled() {
 		return prepared, err
 	}
 	// Behind PgBouncer, one connection's cached statements collide with another's names.
 	if class == dialect.NameTaken && s.shared.queries.Disable() {
-		s.shared.Log.Log(slog.LevelWarn, "pool: server sessions are shared, as by PgBouncer, so the statement cache is now disabled; set WithStatementCache(0)")
+		s.shared.Log.Log(slog.LevelWarn, "pool: server sessions are shared, as by PgBouncer, "+
+			"so the statement cache is now disabled; set WithStatementCache(0)")
 	}
-	s.shared.queries.InvalidateAll()
-	s.shared.Pool.CleanUpIdleConns(ctx)
-	s.closeCachedStmts(ctx)
-	isTxAborted := class == dialect.NameTaken && (s.Activity.inTx.Load() || s.rawTx.isOpen) // PostgreSQL aborts it at any error.
+	s.emptyAllCaches(ctx)
+	// PostgreSQL aborts a transaction at any error.
+	isTxAborted := class == dialect.NameTaken && (s.Activity.inTx.Load() || s.rawTx.isOpen)
 	if isTxAborted || ctx.Err() != nil || s.closeReason != Reusable {
 		return nil, err
 	}

@@ -188,7 +188,7 @@ func (s *Session) connect(ctx context.Context, connector driver.Connector) error
 
 func (s *Session) getCacheSize() int {
 	switch size := s.shared.StatementCache; {
-	case s.dialect.PrepareHasSideEffects:
+	case s.dialect.PrepareOpensBatch:
 		return 0
 	case size != DialectCacheSize:
 		return size

@@ -202,8 +202,8 @@ func (st *stmt) beforeExecution(
 	if err == nil && hasRawArgs {
 		args, err = st.convertArgs(args)
 	}
-	if err == nil && s.dialect.CachesArgumentTypes && st.kind != stmtcache.Uncached {
-		err = st.matchArgSignature(ctx, s, stmtcache.ComputeArgSignature(args))
+	if err == nil && st.kind != stmtcache.Uncached {
+		err = st.matchArgTypes(ctx, s, args)
 	}
 	if err != nil {
 		return nil, err
@@ -212,30 +212,49 @@ func (st *stmt) beforeExecution(
 		st.entry.MarkUncacheable()
 	}
 	st.entry.RecordExecution()
+	s.stmts.RecordParse(st.entry, false) // See dialect.Server.ParsesAtExecution.
 	if err := s.checkRawTx(st.entry.Effect); err != nil {
 		return nil, err
 	}
 	s.recordStatementStart(st.entry.Effect)
+	s.unblockDDL(ctx, st.entry.Effect)
 	return args, nil
 }
 
-// matchArgSignature replaces a statement that has been executed with other
-// argument types. They were not known when it was taken from the cache.
-func (st *stmt) matchArgSignature(ctx context.Context, s *Session, signature stmtcache.ArgSignature) error {
-	switch current := st.entry; {
-	case current.ArgSignature == 0 || current.ArgSignature == signature:
-	case st.hasOption || st.openRowsCount > 0:
-		current.MarkUncacheable()
-	default:
-		entry, err := s.takeOrPrepare(ctx, st.query, st.kind, signature)
-		if err != nil {
+// matchArgTypes replaces a statement that has been executed with other argument
+// types. They were not known when it was taken from the cache.
+func (st *stmt) matchArgTypes(ctx context.Context, s *Session, args []driver.NamedValue) error {
+	// A query's only sql.Stmt sees the effect of its own earlier types, as under database/sql.
+	for s.dialect.CachesValueTypes && st.entry.RecordArgTypes(args) && !s.stmts.HasSingleOwner(st.entry) {
+		st.entry.MarkUncacheable()
+		if err := st.replaceEntry(ctx, s, 0); err != nil {
 			return err
 		}
-		st.entry = entry
-		s.stmts.Put(current, s.shared.Clock.Now())
+	}
+	if !s.dialect.CachesArgumentTypes {
+		return nil
+	}
+	signature := stmtcache.ComputeArgSignature(args)
+	switch {
+	case st.entry.ArgSignature == 0 || st.entry.ArgSignature == signature:
+	case st.hasOption || st.openRowsCount > 0:
+		st.entry.MarkUncacheable()
+	default:
+		if err := st.replaceEntry(ctx, s, signature); err != nil {
+			return err
+		}
 	}
 	st.entry.ArgSignature = signature
 	return nil
+}
+
+func (st *stmt) replaceEntry(ctx context.Context, s *Session, signature stmtcache.ArgSignature) error {
+	entry, err := s.takeOrPrepare(ctx, st.query, st.kind, signature)
+	if err == nil {
+		s.stmts.Put(st.entry, s.shared.Clock.Now())
+		st.entry = entry
+	}
+	return err
 }
 
 func (st *stmt) afterExecution(ctx context.Context, s *Session, err error) {

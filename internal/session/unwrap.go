@@ -27,7 +27,8 @@ func (h *Handle) Unwrap() driver.Conn {
 func (h *Handle) unwrapDriverConn(ctx context.Context) (conn driver.Conn, err error) {
 	expose := func(s *Session) error {
 		if s.dialect.SharesStatements && !h.isHook {
-			s.closeCachedStmts(ctx) // pgx would use them for the caller's own queries.
+			s.stmts.InvalidateAll() // pgx would use them for the caller's own queries.
+			s.closeStaleStmts(ctx)
 		}
 		effect := sqltext.MayChangeSettings
 		if h.isUnderDB {

@@ -21,7 +21,7 @@ const (
 	SetsLocal
 	// MayChangeNameResolution may change which objects names refer to on this connection.
 	MayChangeNameResolution
-	// ChangesNameResolution marks USE and ALTER SESSION.
+	// ChangesNameResolution marks USE, and an ALTER SESSION that does the same.
 	ChangesNameResolution
 	// Deallocates drops the session's prepared statements on the server.
 	Deallocates
@@ -29,6 +29,8 @@ const (
 	MayAlter
 	// Alters marks an ALTER of a schema object.
 	Alters
+	// NeedsUnusedObject marks DDL that may fail while a prepared statement refers to its object.
+	NeedsUnusedObject
 
 	// Begins starts a transaction, which the same query may also end.
 	Begins
@@ -157,8 +159,10 @@ func scanCommand(verb, rest string) Effect {
 		return NotPlain | scanSet(rest)
 	case isOneOf(verb, "show", "describe", "explain", "copy", "notify"):
 		return NotPlain
-	case isOneOf(verb, "use"), is("alter", "session"):
+	case isOneOf(verb, "use"), is("alter", "session") && containsWord(rest, "current_schema", "container", "edition"):
 		return changesSession | ChangesNameResolution
+	case is("alter", "session"):
+		return changesSession
 	case is("discard", "all"):
 		return changesSession | Deallocates | ReadWriteSession
 	case isOneOf(verb, "discard", "deallocate"):
@@ -166,7 +170,9 @@ func scanCommand(verb, rest string) Effect {
 	case is("reset", "all"):
 		return changesSession | ReadWriteSession
 	case isOneOf(verb, "alter"):
-		return MayChangeSettings | MayAlter | Alters
+		return MayChangeSettings | MayAlter | Alters | NeedsUnusedObject
+	case isOneOf(verb, "drop", "rename", "recreate"), isOneOf(verb, "create") && !containsWord(rest, "table"):
+		return MayChangeSettings | MayAlter | NeedsUnusedObject
 	case isOneOf(verb, ddlVerbs...):
 		return MayChangeSettings | MayAlter
 	case containsWord(rest, ddlVerbs...):

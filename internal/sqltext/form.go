@@ -38,6 +38,12 @@ func getFirstStatement(query string) (text string, isOnly bool) {
 	return text, true
 }
 
+// IsScript reports whether query has several statements.
+func IsScript(query string) bool {
+	_, isOnly := getFirstStatement(query)
+	return !isOnly
+}
+
 // MayReturnRows reports whether SQLite could stop on a row in the first statement of query.
 func MayReturnRows(query string) bool {
 	statement, _ := getFirstStatement(query)

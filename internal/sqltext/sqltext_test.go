@@ -11,6 +11,7 @@ const (
 	begin    = controlsTx | Begins | MayBegin
 	rollback = controlsTx | MayRollBack | Ends
 	schema   = MayChangeSettings | MayAlter
+	redefine = schema | NeedsUnusedObject
 	set      = MayChangeSettings | LeavesState
 	rebinds  = MaySet | MayChangeNameResolution
 	// committed is a script that begins and ends a transaction.
@@ -69,7 +70,7 @@ var effects = map[Effect][]string{
 	},
 	begin | MayRollBack | ContinuesAfterRollback: {"commit; begin"},
 	committed: {"begin; select 1/0; commit", "begin; select 1; end"},
-	committed | schema: {
+	committed | redefine: {
 		"BEGIN; create index i on t (a); END",
 		"begin; create trigger a after insert on t begin select 1; end; end",
 		"begin; create function f() returns int as $$ begin return 1; end $$; commit",
@@ -99,6 +100,7 @@ var effects = map[Effect][]string{
 	set: {
 		"set search_path = a.b", "SET SESSION sql_mode = ''", "set @@session.sql_mode = ''", "set role a",
 		"set @a = 1, sql_mode = ''", "set global read_only = 1", "set global transaction_read_only = 1",
+		"alter session set nls_sort = binary",
 	},
 	set | ChangesNameResolution: {
 		"USE b", "alter session set current_schema = b", "select 1; use b", `select '\''; use b`,
@@ -108,8 +110,9 @@ var effects = map[Effect][]string{
 	set | MayBegin | StopsAutocommit:     {"set autocommit=0", "SET @@session.autocommit = OFF"},
 	set | MayBegin | StartsAutocommit:    {"set autocommit = 1"},
 
-	schema: {
-		"create table t (a int)", "# x\nDrop table t", "select '; --'; drop table t",
+	schema: {"create table t (a int)", "truncate t"},
+	redefine: {
+		"# x\nDrop table t", "select '; --'; drop table t", "recreate table t (a int)",
 		"create trigger a after insert on t begin select 1; end",
 	},
 	schema | UnknownEffect: {
@@ -119,9 +122,9 @@ var effects = map[Effect][]string{
 	schema | LeavesState: {
 		"create temp table t (a int)", "CREATE TEMPORARY TABLE t (a int)", "create table #t (a int)",
 	},
-	schema | begin:                    {"begin; create trigger a after insert on t begin select 1; end;"},
-	schema | controlsTx | MayRollBack: {"create procedure p() begin select 1; commit; end"},
-	schema | Alters:                   {"alter table t add b int", "alter system set default_transaction_read_only = on"},
+	redefine | begin:                    {"begin; create trigger a after insert on t begin select 1; end;"},
+	redefine | controlsTx | MayRollBack: {"create procedure p() begin select 1; commit; end"},
+	redefine | Alters:                   {"alter table t add b int", "alter system set default_transaction_read_only = on"},
 }
 
 func TestScanEffectClassifiesEachQuery(t *testing.T) {

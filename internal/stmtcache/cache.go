@@ -11,7 +11,6 @@ package stmtcache
 
 import (
 	"database/sql/driver"
-	"errors"
 	"math"
 	"slices"
 	"time"
@@ -25,9 +24,6 @@ const (
 	DefaultCapacity = 512
 	// maxGrowth bounds how far CanGrow raises the capacity, and with it a connection's memory on the server.
 	maxGrowth = 32 * DefaultCapacity
-	// bytesPerStatement, times the capacity, bounds the total length of the cached
-	// queries. Without it, generated bulk INSERTs could hold gigabytes.
-	bytesPerStatement = 8 << 10
 	// maxAutoAge bounds how long an AutoPrepare statement can miss another client's schema change.
 	maxAutoAge = time.Minute
 )
@@ -37,13 +33,6 @@ type Counts struct {
 	Hits, Misses int64
 	Evictions    int64 // for capacity or for disuse
 	Overflows    int64 // of hot statements, for a capacity that cannot grow
-}
-
-// lruList holds one class of statements, least recently used first.
-type lruList struct {
-	list.List[*Entry]
-	limit     int
-	maxUnused time.Duration
 }
 
 // Cache is not safe for concurrent use.
@@ -59,81 +48,92 @@ type Cache struct {
 	growth                           int    // added to capacity
 	minGeneration, minAutoGeneration uint64 // entries below these are stale on this connection
 	checkedGenerations               uint64 // the sum of all minimum generations at the last EvictExpired
-	pinnedGeneration                 uint64 // entries below it are pinned
+	origin                           origin // of a statement that is prepared now
 	counts                           Counts
 	*lruLists                        // nil until a statement is cached
 }
 
-// lruLists holds the statements that are not in use:
-//
-//   - hot: executed repeatedly since sql.DB.Prepare, so the sql.Stmt is probably open.
-//   - cold: not yet. The low limit keeps prepare-execute-close code from filling the server.
-//   - auto: of kind AutoPrepare.
-//   - pinned: see PinAll.
-//   - pendingClose: evicted or invalidated.
-type lruLists struct {
-	byQuery                               map[string][]*Entry // also those in use
-	hot, cold, auto, pinned, pendingClose lruList
-	bytes                                 int // total length of the cached queries
+// lruList holds one class of statements, least recently used first.
+type lruList struct {
+	list.List[*Entry]
+	limit     int
+	maxUnused time.Duration
 }
 
-func (s *lruLists) getCachedLists() [4]*lruList {
-	return [...]*lruList{&s.cold, &s.auto, &s.hot, &s.pinned}
+// lruLists holds the statements that are not in use:
+//
+//   - unexecuted: not executed since sql.DB.Prepare, so the sql.Stmt is probably still open.
+//   - cold: executed once. The low limit keeps prepare-execute-close code from filling the server.
+//   - hot: executed repeatedly, so the sql.Stmt is probably being kept open.
+//   - auto: of kind AutoPrepare.
+//   - pinned: kept because they cannot be prepared again; see origin.
+//   - pendingClose: evicted or invalidated.
+type lruLists struct {
+	byQuery                                           map[string][]*Entry // also those in use
+	unexecuted, cold, hot, auto, pinned, pendingClose lruList
+	count, bytes                                      int // of the cached statements, and of their queries
 }
 
 // New returns an empty cache.
 func New(capacity int, registry *QueryRegistry) Cache {
-	return Cache{capacity: capacity, registry: registry}
+	return Cache{capacity: capacity, registry: registry, origin: origin{epoch: registry.nextGeneration()}}
+}
+
+func (c *Cache) initLists() {
+	if c.lruLists != nil {
+		return
+	}
+	c.lruLists = &lruLists{
+		byQuery:    map[string][]*Entry{},
+		unexecuted: lruList{limit: 64, maxUnused: 10 * time.Second},
+		cold:       lruList{limit: 3, maxUnused: 10 * time.Second},
+		hot:        lruList{limit: math.MaxInt, maxUnused: 10 * time.Minute},
+		auto:       lruList{limit: 32, maxUnused: maxAutoAge},
+		pinned:     lruList{limit: 64, maxUnused: math.MaxInt64},
+	}
+	if c.UnlimitedColdEntries {
+		c.unexecuted.limit = c.capacity
+		c.cold.limit = c.capacity
+	}
 }
 
 // IsEnabled reports whether the cache accepts statements.
 func (c *Cache) IsEnabled() bool { return c.capacity > 0 && !c.registry.disabled.Load() }
 
 // Prepare calls prepare, and returns an entry for the statement, which is then in use.
-func (c *Cache) Prepare(query string, kind Kind, now clock.Instant, prepare func() (driver.Stmt, error)) (*Entry, error) {
+// It fails without that call if the statement would differ from the one that it replaces.
+func (c *Cache) Prepare(
+	query string, kind Kind, now clock.Instant, prepare func() (driver.Stmt, error),
+) (_ *Entry, err error) {
 	e := &Entry{Query: query, isAuto: kind == AutoPrepare, preparedAt: now}
+	e.element.Value = e
 	if kind != Uncached {
 		// Acquiring the record first ensures that an invalidation during the prepare is not missed.
-		e.record, e.generation = c.registry.acquire(query), c.registry.nextGeneration()
+		e.record = c.registry.acquire(query)
+		e.generation = c.registry.nextGeneration()
 	}
-	stmt, err := prepare()
+	if kind == Reprepare && !c.canReproduce(e.record.lastOrigin.Load()) {
+		err = errCannotReprepare
+	} else {
+		e.Stmt, err = prepare()
+	}
 	if err != nil {
-		if e.record != nil {
-			c.registry.release(e.record)
-		}
+		c.registry.release(e.record)
 		return nil, err
 	}
-	e.Stmt, e.element.Value = stmt, e
 	c.counts.Misses++
-	if r := e.record; kind == InitialPrepare {
-		r.minGeneration.raise(e.generation)
-		r.prepares.Add(1)
-		r.executions.Store(0)
-		r.wasEvicted.Store(false)
-	} else if kind == Reprepare && c.CanGrow && (r.wasEvicted.Load() || r.prepares.Load() == 0) { // The latter: its record was evicted too.
+	switch {
+	case kind == Uncached:
+		return e, nil
+	case kind == InitialPrepare:
+		e.record.recordInitialPrepare(e.generation)
+	case kind == Reprepare && c.CanGrow && e.record.hasOutlivedStatement():
 		c.growth = min(c.growth+1, maxGrowth)
-		r.executions.Store(hotExecutions)
+		e.record.executions.Store(hotExecutions)
 	}
-	if kind != Uncached {
-		c.initLists()
-		c.byQuery[query] = append(c.byQuery[query], e)
-	}
+	c.initLists()
+	c.byQuery[query] = append(c.byQuery[query], e)
 	return e, nil
-}
-
-func (c *Cache) initLists() {
-	if c.lruLists == nil {
-		c.lruLists = &lruLists{
-			byQuery: map[string][]*Entry{},
-			hot:     lruList{maxUnused: 10 * time.Minute},
-			cold:    lruList{limit: 3, maxUnused: 10 * time.Second},
-			auto:    lruList{limit: 32, maxUnused: maxAutoAge},
-			pinned:  lruList{limit: 64, maxUnused: math.MaxInt64},
-		}
-		if c.UnlimitedColdEntries {
-			c.cold.limit = c.capacity
-		}
-	}
 }
 
 // Take returns a cached statement of kind Reprepare or AutoPrepare, or nil. A signature of 0 matches any.
@@ -142,9 +142,12 @@ func (c *Cache) Take(query string, kind Kind, signature ArgSignature, now clock.
 		return nil
 	}
 	for _, e := range slices.Backward(c.byQuery[query]) {
+		if !c.isCached(e) || e.isAuto != (kind == AutoPrepare) {
+			continue
+		}
+		isTooOld := e.isAuto && now >= e.preparedAt.Add(maxAutoAge)
 		switch {
-		case !c.isCached(e) || e.isAuto != (kind == AutoPrepare):
-		case !c.isCurrent(e) || e.isAuto && now >= e.preparedAt.Add(maxAutoAge):
+		case isTooOld || !c.isCurrent(e):
 			c.move(e, &c.pendingClose)
 		case signature == 0 || e.ArgSignature == 0 || e.ArgSignature == signature:
 			c.move(e, nil)
@@ -155,169 +158,63 @@ func (c *Cache) Take(query string, kind Kind, signature ArgSignature, now clock.
 	return nil
 }
 
-func (c *Cache) isCached(e *Entry) bool { return e.lruList != nil && e.lruList != &c.pendingClose }
-
-func (c *Cache) isCurrent(e *Entry) bool {
-	return e.generation >= max(e.record.minGeneration.Load(), c.registry.minGeneration.Load(), c.minGeneration) &&
-		(!e.isAuto || e.generation >= max(c.registry.minAutoGeneration.Load(), c.minAutoGeneration))
+// Put ends the use of a statement. It is cached if that is safe, and otherwise awaits closing.
+func (c *Cache) Put(e *Entry, now clock.Instant) {
+	c.initLists()
+	to := c.selectList(e)
+	e.usedAt = now
+	c.move(e, to)
+	if to == &c.pendingClose {
+		return
+	}
+	if to.Len() > to.limit {
+		c.evict(to.Front(), now)
+	}
+	c.evictOverCapacity(e)
 }
+
+func (c *Cache) selectList(e *Entry) *lruList {
+	switch {
+	case e.record == nil || e.isUncacheable || !c.isCurrent(e):
+		return &c.pendingClose
+	case !c.canReproduce(e.origin) && c.pinned.Len() < c.pinned.limit:
+		return &c.pinned
+	case !c.IsEnabled():
+		return &c.pendingClose
+	case e.isAuto:
+		return &c.auto
+	case e.record.isHot():
+		return &c.hot
+	case e.record.executions.Load() == 0:
+		return &c.unexecuted
+	}
+	return &c.cold
+}
+
+func (c *Cache) isCached(e *Entry) bool { return e.lruList != nil && e.lruList != &c.pendingClose }
 
 // move appends e to a list, or marks it as in use if to is nil.
 func (c *Cache) move(e *Entry, to *lruList) {
 	if c.isCached(e) {
+		c.count--
 		c.bytes -= len(e.Query)
 	}
 	if e.lruList != nil {
 		e.lruList.Remove(&e.element)
 	}
-	if e.lruList = to; to != nil {
+	e.lruList = to
+	if to != nil {
 		to.PushBack(&e.element)
 	}
 	if c.isCached(e) {
+		c.count++
 		c.bytes += len(e.Query)
 	}
-}
-
-// Put ends the use of a statement. It is cached if that is safe, and otherwise awaits closing.
-func (c *Cache) Put(e *Entry, now clock.Instant) {
-	c.initLists()
-	to := &c.cold
-	switch {
-	case e.record == nil || e.isUncacheable || !c.IsEnabled() || !c.isCurrent(e):
-		c.move(e, &c.pendingClose)
-		return
-	case e.isAuto:
-		to = &c.auto
-	case e.generation < c.pinnedGeneration && c.pinned.Len() < c.pinned.limit:
-		to = &c.pinned
-	case e.record.isHot():
-		to = &c.hot
-	}
-	e.usedAt = now
-	c.move(e, to)
-	if to != &c.hot && to.Len() > to.limit {
-		c.evict(to.Front(), now)
-	}
-	for capacity := c.capacity + c.growth; c.hot.Len()+c.cold.Len()+c.auto.Len()+c.pinned.Len() > capacity || c.bytes > bytesPerStatement*max(capacity, DefaultCapacity); {
-		oldest := c.findOldestExcept(e)
-		if oldest == nil {
-			break // database/sql would keep this one open too, however long its query.
-		}
-		if oldest.lruList == &c.hot {
-			oldest.record.wasEvicted.Store(true)
-			if !c.CanGrow || c.growth == maxGrowth {
-				c.counts.Overflows++
-			}
-		}
-		c.counts.Evictions++
-		c.move(oldest, &c.pendingClose)
-	}
-}
-
-func (c *Cache) findOldestExcept(excluded *Entry) (oldest *Entry) {
-	for _, s := range c.getCachedLists() {
-		if e := s.Front(); e != nil && e != excluded && (oldest == nil || e.usedAt < oldest.usedAt) {
-			oldest = e
-		}
-	}
-	return oldest
-}
-
-// evict has a statement closed, unless its query has meanwhile become hot on other connections.
-func (c *Cache) evict(e *Entry, now clock.Instant) {
-	if e.lruList == &c.cold && e.record.isHot() && c.isCurrent(e) {
-		e.usedAt = now
-		c.move(e, &c.hot)
-		return
-	}
-	if e.lruList == &c.hot {
-		c.growth = max(0, c.growth-1)
-	}
-	c.counts.Evictions++
-	c.move(e, &c.pendingClose)
 }
 
 // HasSingleOwner reports whether only one sql.Stmt can ever have had the query of e.
 func (c *Cache) HasSingleOwner(e *Entry) bool {
 	return e.record != nil && !e.isAuto && e.record.prepares.Load() == 1 && !c.registry.hasEvictedRecords.Load()
-}
-
-// PinAll exempts the current statements from eviction for disuse, up to the limit of the pinned list.
-func (c *Cache) PinAll() {
-	if c.pinnedGeneration = c.registry.nextGeneration(); c.lruLists == nil {
-		return
-	}
-	for _, e := range slices.Concat(slices.Collect(c.cold.All()), slices.Collect(c.hot.All())) {
-		c.Put(e, e.usedAt)
-	}
-}
-
-// InvalidateAll makes this connection's statements stale, including those in use.
-func (c *Cache) InvalidateAll() { c.minGeneration = c.registry.nextGeneration() }
-
-// InvalidateAuto makes those of kind AutoPrepare stale.
-func (c *Cache) InvalidateAuto() { c.minAutoGeneration = c.registry.nextGeneration() }
-
-// EvictExpired evicts the statements that are unused for too long, or stale after an InvalidateAll or InvalidateAuto.
-func (c *Cache) EvictExpired(now clock.Instant) {
-	if c.lruLists == nil {
-		return
-	}
-	generations := c.minGeneration + c.minAutoGeneration + c.registry.minGeneration.Load() + c.registry.minAutoGeneration.Load()
-	for _, s := range c.getCachedLists() {
-		if generations != c.checkedGenerations {
-			for e := range s.All() {
-				if !c.isCurrent(e) {
-					c.move(e, &c.pendingClose)
-				}
-			}
-		}
-		for s.Len() > 0 && now >= s.Front().usedAt.Add(s.maxUnused) {
-			c.evict(s.Front(), now)
-		}
-	}
-	c.checkedGenerations = generations
-}
-
-// NextMaintenanceAt returns when there will next be a statement to evict or to close.
-func (c *Cache) NextMaintenanceAt() clock.Instant {
-	switch {
-	case c.lruLists == nil:
-		return clock.MaxInstant
-	case c.pendingClose.Len() > 0:
-		return 0
-	}
-	next := clock.MaxInstant
-	for _, s := range c.getCachedLists() {
-		if e := s.Front(); e != nil {
-			next = min(next, e.usedAt.Add(s.maxUnused))
-		}
-	}
-	return next
-}
-
-// CountPendingClose returns how many statements wait to be closed.
-func (c *Cache) CountPendingClose() int {
-	if c.lruLists == nil {
-		return 0
-	}
-	return c.pendingClose.Len()
-}
-
-// CloseOnePending closes the statement that has awaited closing for longest.
-func (c *Cache) CloseOnePending() error { return c.Close(c.pendingClose.Front()) }
-
-// CloseQuery closes the statements for query that await closing, and with includeCached the cached ones too.
-func (c *Cache) CloseQuery(query string, includeCached bool) (err error) {
-	if c.lruLists == nil {
-		return nil
-	}
-	for _, e := range slices.Backward(c.byQuery[query]) {
-		if e.lruList == &c.pendingClose || includeCached && e.lruList != nil {
-			err = errors.Join(err, c.Close(e))
-		}
-	}
-	return err
 }
 
 // Find returns an open statement for query that is not in use, or nil.
@@ -332,38 +229,12 @@ func (c *Cache) Find(query string) *Entry {
 	return nil
 }
 
-// IsEmpty reports whether every open statement is of kind Uncached.
-func (c *Cache) IsEmpty() bool { return c.lruLists == nil || len(c.byQuery) == 0 }
-
 // CountQueries returns the number of queries with an open cacheable statement, in use or not.
 func (c *Cache) CountQueries() int {
-	if c.IsEmpty() {
+	if c.lruLists == nil {
 		return 0
 	}
 	return len(c.byQuery)
-}
-
-// DiscardOnePending is CloseOnePending without the driver call, for a connection that is being closed.
-func (c *Cache) DiscardOnePending() { c.removeEntry(c.pendingClose.Front()) }
-
-// Close closes a statement, at most once even if the driver panics.
-func (c *Cache) Close(e *Entry) error {
-	c.removeEntry(e)
-	return e.Stmt.Close()
-}
-
-func (c *Cache) removeEntry(e *Entry) {
-	if e.lruList != nil {
-		c.move(e, nil)
-	}
-	if e.record != nil {
-		entries := c.byQuery[e.Query]
-		index := slices.Index(entries, e)
-		if c.byQuery[e.Query] = slices.Delete(entries, index, index+1); len(entries) == 1 {
-			delete(c.byQuery, e.Query)
-		}
-		c.registry.release(e.record)
-	}
 }
 
 // Counts returns the counts since the last TakeCounts.

@@ -30,7 +30,8 @@ func prepareEntry(t *testing.T, c *Cache, query string, kind Kind, duringPrepare
 func TestInvalidateAppliesToStatementInUse(t *testing.T) {
 	var registry QueryRegistry
 	c := New(4, &registry)
-	stale, fresh := prepareEntry(t, &c, "select 1", Reprepare, func() {}), prepareEntry(t, &c, "select 2", Reprepare, func() {})
+	stale := prepareEntry(t, &c, "select 1", Reprepare, func() {})
+	fresh := prepareEntry(t, &c, "select 2", Reprepare, func() {})
 	registry.Invalidate("select 1")
 	c.Put(stale, 0)
 	c.Put(fresh, 0)
@@ -55,13 +56,16 @@ func TestCacheBoundsEntriesRecordsAndQueryBytes(t *testing.T) {
 		e := prepareEntry(t, &c, query, InitialPrepare, func() {})
 		e.RecordExecution()
 		e.RecordExecution()
-		for c.Put(e, 0); c.CountPendingClose() > 0; {
+		c.Put(e, 0)
+		for c.CountPendingClose() > 0 {
 			require.NoError(t, c.CloseOnePending())
 		}
 	}
 	for i := range 3 * maxUnusedRecords {
 		cacheHotEntry(fmt.Sprint("select ", i))
-		_, err := c.Prepare(fmt.Sprint("invalid ", i), InitialPrepare, 0, func() (driver.Stmt, error) { return nil, errors.New("syntax") })
+		_, err := c.Prepare(fmt.Sprint("invalid ", i), InitialPrepare, 0, func() (driver.Stmt, error) {
+			return nil, errors.New("syntax")
+		})
 		require.Error(t, err)
 	}
 	assert.Len(t, c.byQuery, DefaultCapacity)

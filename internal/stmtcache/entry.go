@@ -2,6 +2,7 @@ package stmtcache
 
 import (
 	"database/sql/driver"
+	"reflect"
 
 	"github.com/pool/pool/internal/clock"
 	"github.com/pool/pool/internal/list"
@@ -32,6 +33,9 @@ type Entry struct {
 	// ArgSignature is that of its first execution, on a driver that caches argument types.
 	ArgSignature ArgSignature
 
+	argTypes      []reflect.Type // of each argument's first value that was not NULL
+	hasMixedTypes bool           // a later value has had another type
+	origin        *origin        // nil until RecordParse
 	isAuto        bool
 	isUncacheable bool
 	adHocCount    uint8        // calls of NextVariant since the last execution

@@ -39,7 +39,8 @@ type queryRecord struct {
 	minGeneration generationBound
 	// These count the application's prepares, and the executions since the last.
 	prepares, executions atomic.Int64
-	wasEvicted           atomic.Bool // while hot and for capacity, since the last prepare
+	wasEvicted           atomic.Bool            // while hot and for capacity, since the last prepare
+	lastOrigin           atomic.Pointer[origin] // of the last statement that was parsed since then
 
 	hash    uint64
 	users   int // open statements; with element, guarded by QueryRegistry.mu
@@ -49,6 +50,21 @@ type queryRecord struct {
 // isHot reports whether the query has been executed more than once since its last
 // sql.DB.Prepare, which suggests that the sql.Stmt is being kept open.
 func (r *queryRecord) isHot() bool { return r.executions.Load() >= hotExecutions }
+
+// hasOutlivedStatement reports whether the statement of an open sql.Stmt was evicted for
+// capacity. A record without prepares replaces one that was itself evicted.
+func (r *queryRecord) hasOutlivedStatement() bool {
+	return r.wasEvicted.Load() || r.prepares.Load() == 0
+}
+
+// recordInitialPrepare makes the statements below generation stale, and forgets their use.
+func (r *queryRecord) recordInitialPrepare(generation uint64) {
+	r.minGeneration.raise(generation)
+	r.prepares.Add(1)
+	r.executions.Store(0)
+	r.wasEvicted.Store(false)
+	r.lastOrigin.Store(nil)
+}
 
 // generationBound is a minimum generation, which only increases.
 type generationBound struct{ atomic.Uint64 }
@@ -69,6 +85,13 @@ func (t *QueryRegistry) Invalidate(query string) {
 	if r := t.records[hash]; r != nil {
 		r.minGeneration.raise(t.nextGeneration())
 	}
+}
+
+// RecordPrepare is for a sql.DB.Prepare that another pool of the same cluster has served.
+func (t *QueryRegistry) RecordPrepare(query string) {
+	r := t.acquire(query)
+	r.recordInitialPrepare(t.nextGeneration())
+	t.release(r)
 }
 
 // InvalidateAll makes every statement stale.
@@ -98,15 +121,21 @@ func (t *QueryRegistry) acquire(query string) *queryRecord {
 	return r
 }
 
+// release undoes an acquire. r is nil for a statement of kind Uncached.
 func (t *QueryRegistry) release(r *queryRecord) {
+	if r == nil {
+		return
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if r.users--; r.users > 0 {
+	r.users--
+	if r.users > 0 {
 		return
 	}
 	r.element = t.unused.PushBack(r)
 	if t.unused.Len() > maxUnusedRecords {
-		delete(t.records, t.unused.Remove(t.unused.Front()).(*queryRecord).hash)
+		oldest := t.unused.Remove(t.unused.Front()).(*queryRecord)
+		delete(t.records, oldest.hash)
 		t.hasEvictedRecords.Store(true)
 	}
 }

@@ -1,6 +1,7 @@
 package stmtcache
 
 import (
+	"cmp"
 	"database/sql/driver"
 	"hash/maphash"
 	"reflect"
@@ -26,14 +27,31 @@ func ComputeArgSignature(args []driver.NamedValue) ArgSignature {
 	}
 	var hash uint64
 	for _, arg := range args {
-		hash = maphash.Comparable(seed, argument{hash, arg.Name, reflect.TypeOf(arg.Value), getDestType(arg.Value), IsScalar(arg.Value)})
+		next := argument{hash, arg.Name, reflect.TypeOf(arg.Value), getDestType(arg.Value), IsScalar(arg.Value)}
+		hash = maphash.Comparable(seed, next)
 	}
 	return ArgSignature(hash | 1)
 }
 
+// RecordArgTypes reports whether e has now had arguments of different types at one index.
+// Unlike an ArgSignature it ignores NULL, which changes no type on MySQL.
+func (e *Entry) RecordArgTypes(args []driver.NamedValue) (hasMixedTypes bool) {
+	for i, arg := range args {
+		if i == len(e.argTypes) {
+			e.argTypes = append(e.argTypes, nil)
+		}
+		if argType := reflect.TypeOf(arg.Value); argType != nil {
+			e.argTypes[i] = cmp.Or(e.argTypes[i], argType)
+			e.hasMixedTypes = e.hasMixedTypes || e.argTypes[i] != argType
+		}
+	}
+	return e.hasMixedTypes
+}
+
 // getDestType returns the destination type of a sql.Out or of a driver's equivalent, or nil.
 func getDestType(value driver.Value) reflect.Type {
-	if v := reflect.Indirect(reflect.ValueOf(value)); v.Kind() == reflect.Struct && v.Type() != reflect.TypeFor[time.Time]() {
+	v := reflect.Indirect(reflect.ValueOf(value))
+	if v.Kind() == reflect.Struct && v.Type() != reflect.TypeFor[time.Time]() {
 		return findInterfaceFieldType(v)
 	}
 	return nil

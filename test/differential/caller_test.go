@@ -211,7 +211,10 @@ func (c *caller) runStatement(r request, s statement) {
 		query, args = boundQuery, nil
 	}
 	var err error
-	if c.model != nil {
+	if c.model != nil && s.IsPrepared {
+		err = c.model.findRefusedPrepare()
+	}
+	if c.model != nil && err == nil {
 		err = c.model.interceptStatement(r.Scope, query)
 	}
 	if err == nil {
@@ -287,10 +290,12 @@ func (c *caller) runPanickingValuer(s step) {
 		// After a panic in any other method, sql.DB itself leaks one of its MaxOpen slots.
 		method = statement{}
 	}
+	var err error
 	defer func() {
-		if value := recover(); value != (panickingValuer{}) {
+		value := recover()
+		if value != (panickingValuer{}) && !isRefusedPrepare(err) {
 			c.addViolation("recovered %v, expected the panic of the Valuer", value)
 		}
 	}()
-	_ = c.execute(c.newStepContext(s), c.db, method, insertSQL, panickingValuer{}) // It panics.
+	err = c.execute(c.newStepContext(s), c.db, method, insertSQL, panickingValuer{})
 }

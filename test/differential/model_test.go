@@ -3,6 +3,7 @@ package differential_test
 import (
 	"database/sql/driver"
 	"errors"
+	"slices"
 	"strings"
 )
 
@@ -13,8 +14,10 @@ import (
 //   - After either rollback, the next raw COMMIT fails unsent, if only queries and writes come first.
 //   - A transaction whose Commit failed does not reach the next borrower.
 //   - A failed Commit, or a panic in a driver.Valuer, may close the connection.
+//   - After a USE or a change of schema, a sql.Stmt whose statement is not cached may fail unsent.
 type model struct {
-	caller *caller
+	caller        *caller
+	pooledResults []callResult
 
 	sessionKey    string
 	isTxOnConn    bool // a sql.Conn ran the last raw BEGIN
@@ -67,6 +70,25 @@ func (m *model) interceptStatement(s scope, query string) error {
 		return errCommitRefused
 	}
 	return nil
+}
+
+// findRefusedPrepare returns the pool's error for the next call, if it rightly refused to prepare that again.
+func (m *model) findRefusedPrepare() error {
+	earlier := m.caller.results
+	hasChangedNames := slices.ContainsFunc(earlier, func(r callResult) bool {
+		return strings.HasPrefix(r.call, "use ") || strings.HasPrefix(r.call, "alter session set current_schema")
+	})
+	if !hasChangedNames || len(earlier) >= len(m.pooledResults) {
+		return nil
+	}
+	if err := m.pooledResults[len(earlier)].err; isRefusedPrepare(err) {
+		return err
+	}
+	return nil
+}
+
+func isRefusedPrepare(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "call Prepare again")
 }
 
 func (m *model) closeSession() {

@@ -26,7 +26,7 @@ func TestSequentialProgramCommitsTheSameRowsAcrossRefreshes(t *testing.T) {
 		p.removeDocumentedLosses()
 		rapid.SyncTest(t, func(t *rapid.T) {
 			pooled, observations := runOnPool(c, p)
-			expected := runOnDatabaseSQL(c, p, observations).server.GetCommittedRows()
+			expected := runOnDatabaseSQL(c, p, observations, pooled.results).server.GetCommittedRows()
 			if actual := pooled.server.GetCommittedRows(); !slices.Equal(expected, actual) {
 				pooled.addViolation("committed rows are %v, expected %v", actual, expected)
 			}

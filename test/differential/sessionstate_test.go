@@ -22,7 +22,7 @@ func TestSequentialProgramKeepsSessionStateAsDatabaseSQLDoes(t *testing.T) {
 		p := drawSequentialProgram(t, c)
 		rapid.SyncTest(t, func(t *rapid.T) {
 			pooled, observations := runOnPool(c, p)
-			baseline := runOnDatabaseSQL(c, p, observations)
+			baseline := runOnDatabaseSQL(c, p, observations, pooled.results)
 			if difference := findDifference(baseline.formatTrace(), pooled.formatTrace()); difference != "" {
 				pooled.addViolation("%s", difference)
 			}
@@ -92,12 +92,12 @@ func runOnPool(c config, p program) (*caller, []stepObservation) {
 	return caller, observations
 }
 
-func runOnDatabaseSQL(c config, p program, observations []stepObservation) *caller {
+func runOnDatabaseSQL(c config, p program, observations []stepObservation, pooledResults []callResult) *caller {
 	f := newFixture(c)
 	db := sql.OpenDB(f.server)
 	defer db.Close()
 	caller := f.newCaller(db)
-	caller.model = &model{caller: caller}
+	caller.model = &model{caller: caller, pooledResults: pooledResults}
 	defer caller.closeUnclosedConn()
 	for i, s := range p {
 		caller.model.runStep(s, observations[i])

@@ -64,7 +64,8 @@ func TestClickHouseBatchStatementIsNeverCached(t *testing.T) {
 }
 
 func TestClosedStatementsDoNotAccumulateInCache(t *testing.T) {
-	runCases(t, map[string]time.Duration{"without a deadline": 0, "with one": time.Hour}, func(f *fixture, deadline time.Duration) {
+	deadlines := map[string]time.Duration{"without a deadline": 0, "with one": time.Hour}
+	runCases(t, deadlines, func(f *fixture, deadline time.Duration) {
 		f.openPool(withDriver("mysql"))
 		ctx := f.Context()
 		if deadline > 0 {
@@ -117,7 +118,9 @@ func TestClosingEvictedStatementsDelaysNoCallerPastItsDeadline(t *testing.T) {
 		for _, op := range []fake.Op{fake.Prepare, fake.CloseStmt, fake.Exec, fake.Query} {
 			f.server.SetFault(op, func(fake.Call) error { time.Sleep(roundTrip); return nil })
 		}
-		assert.Equal(f, roundTrip, measureDuration(func() { require.NoError(f, getError(f.db.ExecContext(f.contextWithTimeout(200*ms), "alter table t"))) }))
+		assert.Equal(f, roundTrip, measureDuration(func() {
+			require.NoError(f, getError(f.db.ExecContext(f.contextWithTimeout(200*ms), "alter table t")))
+		}))
 		for _, stmt := range stmts[100:120] {
 			assert.Less(f, measureDuration(func() {
 				require.NoError(f, stmt.QueryRowContext(f.contextWithTimeout(200*ms)).Scan(new(int), new(string)))
@@ -146,7 +149,8 @@ func TestServerStatementLimitErrorEmptiesAllCaches(t *testing.T) {
 }
 
 func TestStatementWithRemovedArgumentIsCachedOnlyForSingleSQLStmt(t *testing.T) {
-	runCases(t, map[string]int{"one sql.Stmt: cached, as under database/sql": 1, "two sql.Stmts: not cached": 2}, func(f *fixture, stmtCount int) {
+	stmtCounts := map[string]int{"one sql.Stmt: cached, as under database/sql": 1, "two sql.Stmts: not cached": 2}
+	runCases(t, stmtCounts, func(f *fixture, stmtCount int) {
 		f.openPool(withDriver("godror"))
 		var stmt *sql.Stmt
 		for range stmtCount {
@@ -172,7 +176,7 @@ func TestPgxCallDoesNotShareQueryWithCachedStatement(t *testing.T) {
 		assert.Equal(f, query+" ", f.server.GetCalls(fake.Prepare, fake.Exec)[1].SQL)
 		f.advanceTime(time.Minute)
 		use(f)
-		assert.Equal(f, query, f.server.GetCalls(fake.Prepare, fake.Exec)[2].SQL, "the query is unchanged once the statement is evicted")
+		assert.Equal(f, query, f.server.GetCalls(fake.Prepare, fake.Exec)[2].SQL, "once the statement is evicted")
 	})
 }
 

@@ -212,7 +212,9 @@ func TestCachedStatementIsPreparedAgainOnlyAfterInvalidation(t *testing.T) {
 		"DDL":                {newExecAction("alter table t add b int"), 3},
 		"DISCARD":            {newExecAction("discard all"), 1},
 		"a procedure":        {newExecAction("call p()"), 0},
-		"a temp table":       {newExecAction("create temp table u (a int); drop table u"), 0},
+		"a temp table":       {newExecAction("create temp table u (a int)"), 0},
+		"TRUNCATE":           {newExecAction("truncate table u"), 0},
+		"DROP":               {newExecAction("drop table u"), 3}, // A cached statement could block it.
 		"ALTER in a literal": {newExecAction("select '; alter'"), 0},
 		"bad input":          {newFailingAction(fake.SQLError("22P02")), 0},
 		"Prepare of another query": {func(f *fixture, _ *sql.Stmt) {
@@ -224,7 +226,11 @@ func TestCachedStatementIsPreparedAgainOnlyAfterInvalidation(t *testing.T) {
 		"a constraint":              {newFailingAction(errConstraint), 0},
 		"a stale plan":              {newFailingAction(errStale), 3},
 		"an unknown error":          {newFailingAction(errors.New("unclassified error")), 0},
-		"the driver's conn":         {func(f *fixture, _ *sql.Stmt) { conn := f.borrowConn(); f.getConnID(conn); _ = conn.Close() }, 0},
+		"the driver's conn": {func(f *fixture, _ *sql.Stmt) {
+			conn := f.borrowConn()
+			f.getConnID(conn)
+			_ = conn.Close()
+		}, 0},
 		"DDL, at its commit": {func(f *fixture, stmt *sql.Stmt) {
 			tx, _ := f.db.Begin()
 			require.NoError(f, getError(tx.Exec("alter table t add b int")))
@@ -251,7 +257,8 @@ func TestHookThatChangesNameResolutionEmptiesCache(t *testing.T) {
 			return nil
 		}))
 		stmt := f.prepareStmt("select * from t")
-		require.NoError(f, stmt.QueryRowContext(context.WithValue(f.Context(), tenantKey{}, "a")).Scan(new(int), new(string)))
+		ctx := context.WithValue(f.Context(), tenantKey{}, "a")
+		require.NoError(f, stmt.QueryRowContext(ctx).Scan(new(int), new(string)))
 		assert.Equal(f, 2, f.server.CountCalls(fake.Prepare))
 	})
 }
@@ -279,7 +286,9 @@ func TestStatementCloseDoesNotDelayCallerPastItsDeadline(t *testing.T) {
 		stmt := f.prepareStmt("select 1")
 		f.server.SetFault(fake.Query, func(call fake.Call) error { <-call.Ctx.Done(); return errStale })
 		f.server.SetFault(fake.CloseStmt, f.blockUntilReleased)
-		assert.Equal(f, 100*ms, measureDuration(func() { assert.Error(f, stmt.QueryRowContext(f.contextWithTimeout(100*ms)).Err()) }))
+		assert.Equal(f, 100*ms, measureDuration(func() {
+			assert.Error(f, stmt.QueryRowContext(f.contextWithTimeout(100*ms)).Err())
+		}))
 		assert.Equal(f, 1, f.getStats().Checking)
 	})
 }
