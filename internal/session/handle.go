@@ -41,7 +41,7 @@ type Handle struct {
 	isForStmt bool
 	// wasSkipped is set if the last call returned driver.ErrSkip, after which database/sql calls Prepare.
 	wasSkipped bool
-	// hasRawArgs is set if CheckNamedValue has left the conversion of arguments to the next call.
+	// hasRawArgs is set if CheckNamedValue last left the conversion of arguments to the call.
 	hasRawArgs bool
 	// isConverting is set during that conversion, which runs the application's driver.Valuers.
 	isConverting bool
@@ -173,8 +173,10 @@ func (h *Handle) call(call func() error) error {
 			h.handlePanic()
 		}
 	}()
+	hasRawArgs := h.hasRawArgs
 	err := call()
 	hasReturned = true
+	h.hasRawArgs = hasRawArgs // The call may have been a wrapper's own, which precedes the one with those arguments.
 	h.wasSkipped = drivercall.Skipped(err)
 	h.scheduleReclaim()
 	return err
