@@ -34,10 +34,8 @@ const (
 	DBPrepare
 	// Reprepare is an open sql.Stmt being prepared on a connection that is new to it.
 	Reprepare
-	// Stmt is an execution of a sql.Stmt.
+	// Stmt is an execution of a sql.Stmt, which either sql.DB or a sql.Conn may have prepared.
 	Stmt
-	// AmbiguousStmt is never detected. It stands for Stmt if either sql.DB or a sql.Conn may have prepared it.
-	AmbiguousStmt
 	// Conn is a call on a sql.Conn.
 	Conn
 	// Tx is a call on a sql.Tx.
@@ -49,9 +47,8 @@ const (
 	execWithDeferredRelease
 )
 
-// IsOnDB reports whether the call is on a sql.DB or a sql.Stmt, so that its
-// caller has not reserved a connection.
-func (s CallSite) IsOnDB() bool { return DB <= s && s <= Stmt }
+// IsOnDB reports whether the call is on a sql.DB, so that its caller has not reserved a connection.
+func (s CallSite) IsOnDB() bool { return DB <= s && s <= Reprepare }
 
 // IsOnConn reports whether the call is on a sql.Conn or a sql.Tx.
 func (s CallSite) IsOnConn() bool { return s == Conn || s == Tx }

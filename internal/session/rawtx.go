@@ -96,12 +96,13 @@ func (h *Handle) isCallOnConn(st *stmt) bool {
 func (st *stmt) detectSite() caller.CallSite {
 	site := caller.DetectCallSite()
 	switch {
-	case site != caller.Stmt || st != nil && st.isShared():
-		return site
-	case st != nil && st.isOnConn:
+	case site != caller.Stmt || st == nil:
+	case st.isShared():
+		return caller.DB
+	case st.isOnConn:
 		return caller.Conn
 	}
-	return caller.AmbiguousStmt
+	return site
 }
 
 func (s *Session) beginRawTx() {
