@@ -45,6 +45,12 @@ type Handle struct {
 	hasRawArgs bool
 	// isConverting is set during that conversion, which runs the application's driver.Valuers.
 	isConverting bool
+	// isReused is set once the handle has ended a borrow for a new caller.
+	isReused bool
+	// isInConnect is set if the last call outside a transaction came from a wrapper's Connect.
+	isInConnect bool
+	// hasConnectStatements is set if a wrapper's Connect has sent a statement, on which every later call may rely.
+	hasConnectStatements bool
 
 	lastCaller    callerKind      // of the last call outside a transaction; unknownCaller if isDirect
 	borrowContext context.Context // identifies the caller while there is no session, as after ResetSession
@@ -224,6 +230,9 @@ func (h *Handle) ensureSession(ctx context.Context, site caller.CallSite) error 
 		return nil // It runs no statement, and sql.DB would not retry it after a refusal.
 	}
 	if err := h.matchKey(ctx); err != nil {
+		return err
+	}
+	if err := h.checkConnectStatements(); err != nil {
 		return err
 	}
 	if h.lastCaller == dbCaller && !h.session.hasRowsOrTx() {

@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"log/slog"
 	"math"
 	"time"
@@ -21,6 +22,9 @@ const reclaimDelay = 50 * time.Millisecond
 // minCallsBeforeYield is how many calls a borrow serves before a waiter can end it. Each such end costs one
 // of a caller's three attempts, so it must be rare.
 const minCallsBeforeYield = 32
+
+var errNoConnectStatements = errors.New("pool: the call was not sent: its connection has not had the statements " +
+	"that the wrapper sends in Connect; send them with WithConnectHook, or call SetMaxIdleConns(0) on the sql.DB")
 
 // callerKind is how long the caller of a handle needs its session.
 type callerKind uint8
@@ -50,6 +54,7 @@ func (h *Handle) trackCaller(ctx context.Context, site caller.CallSite) {
 		h.lastCaller = unknownCaller
 	}
 	h.isUnderDB = h.isUnderDB || site != caller.Unknown
+	h.isInConnect = !h.isReused && (site == caller.DBConnect || site == caller.Opener)
 
 	hasChangedKind := h.lastCaller != unknownCaller && h.lastCaller != previous
 	isInWrappersReset := site == caller.DBConnect
@@ -95,6 +100,20 @@ func (h *Handle) ResetSession(ctx context.Context) error {
 	}
 	h.lastCaller = unknownCaller
 	h.endBorrowForNewCaller(ctx)
+	// sql.DB retries a refusal here, but not at the first call of a sql.Conn. After a failed borrow, that call
+	// borrows again and returns the error.
+	if h.hasConnectStatements && h.borrowAtCall(ctx) == nil {
+		return h.checkConnectStatements()
+	}
+	return nil
+}
+
+// checkConnectStatements refuses a session that lacks the statements of the wrapper's Connect, such as a
+// SET. sql.DB then retries with another Connect, which sends them.
+func (h *Handle) checkConnectStatements() error {
+	if h.hasConnectStatements && !h.session.hasConnectStatements {
+		return h.refuse(errNoConnectStatements)
+	}
 	return nil
 }
 
@@ -103,6 +122,7 @@ func (h *Handle) endBorrowForNewCaller(ctx context.Context) {
 	h.logRetention()
 	h.returnSession()
 	h.isInterrupted = false
+	h.isReused = true
 	h.borrowContext = ctx
 	if h.router != nil {
 		h.shared = nil

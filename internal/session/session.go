@@ -114,6 +114,8 @@ type Session struct {
 	isReadOnlyTx      bool  // the same, for its current or next transaction
 	rawTx             rawTxState
 
+	hasConnectStatements bool // see Handle.checkConnectStatements
+
 	stmts  stmtcache.Cache
 	borrow borrowState
 

@@ -35,6 +35,10 @@ func (h *Handle) recordEffect(s *Session, effect sqltext.Effect, st *stmt, err e
 	if err == nil {
 		s.recordSuccess()
 	}
+	if err == nil && h.isInConnect {
+		h.hasConnectStatements = true
+		s.hasConnectStatements = true
+	}
 	if effect.Has(sqltext.Writes) && err == nil && !inHook {
 		s.borrow.result.Wrote = true
 	}

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -83,4 +84,52 @@ func TestWrappersOwnStatementInStmtKeepsSQLConnOnOneSession(t *testing.T) {
 			assert.Equal(f, calls[0].Conn, call.Conn, call)
 		}
 	})
+}
+
+func TestStatementInWrappersConnectAppliesToEveryLaterCall(t *testing.T) {
+	for callerName, runInsert := range map[string]func(*fixture){
+		"sql.DB": func(f *fixture) { f.mustExec("insert into items values (1)") },
+		"sql.DB after Ping": func(f *fixture) {
+			require.NoError(f, f.db.Ping())
+			f.mustExec("insert into items values (1)")
+		},
+	} {
+		t.Run(callerName, func(t *testing.T) {
+			runCases(t, wrappers, func(f *fixture, config fakewrapper.Config) {
+				f.assertInitializedAfterRefresh(config, runInsert)
+			})
+		})
+	}
+}
+
+func TestSQLConnGetsSessionThatWrappersConnectHasInitialized(t *testing.T) {
+	runWithFixture(t, func(f *fixture) {
+		f.assertInitializedAfterRefresh(fakewrapper.Config{HidesIsValid: true}, func(f *fixture) {
+			conn, err := f.db.Conn(f.Context())
+			require.NoError(f, err)
+			defer conn.Close()
+			require.NoError(f, getError(conn.ExecContext(f.Context(), "insert into items values (1)")))
+		})
+	})
+}
+
+// assertInitializedAfterRefresh calls runInsert on two connections in turn, under a wrapper that sends a SET
+// in Connect.
+func (f *fixture) assertInitializedAfterRefresh(config fakewrapper.Config, runInsert func(*fixture)) {
+	f.openStateful()
+	config.AfterConnect = newStatementSender("set search_path = app")
+	f.wrapDB(config)
+	for range 2 {
+		runInsert(f)
+		runInsert(f)
+		f.pool.Refresh()
+		f.advanceTime(time.Minute)
+	}
+	isInitialized := map[int]bool{}
+	for _, execution := range f.server.GetExecutions() {
+		isInitialized[execution.Conn] = isInitialized[execution.Conn] || execution.SQL == "set search_path = app"
+		assert.True(f, isInitialized[execution.Conn], "%q on connection %d", execution.SQL, execution.Conn)
+	}
+	assert.Len(f, isInitialized, 2)
+	assert.Len(f, f.server.GetCommittedRows(), 4)
 }
