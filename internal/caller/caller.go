@@ -44,6 +44,7 @@ const (
 	// The remaining sites are frames that the nearest-site search skips.
 	dbClose
 	connDiscard
+	txBegin
 	execWithDeferredRelease
 )
 
@@ -66,6 +67,7 @@ var sitesByName = map[string]CallSite{
 	"(*DB).PingContext":       DB,
 	"(*DB).prepare":           DBPrepare,
 	"(*DB).Close":             dbClose,
+	"(*DB).beginDC":           txBegin,
 	"(*DB).execDC":            execWithDeferredRelease,
 
 	"(*Stmt).prepareOnConnLocked":           Reprepare,
@@ -195,6 +197,9 @@ func FindDBCloseCaller() (location string, ok bool) {
 // ReleasesOnPanic reports whether database/sql will release the connection if
 // the call in progress panics. It does so only in an ad hoc Exec.
 func ReleasesOnPanic() bool { return isCalledFrom(execWithDeferredRelease) }
+
+// IsBegin reports whether the call in progress begins a sql.Tx.
+func IsBegin() bool { return isCalledFrom(txBegin) }
 
 // IsDiscard reports whether a sql.Conn is closing its connection because of driver.ErrBadConn.
 func IsDiscard() bool {

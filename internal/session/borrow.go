@@ -31,6 +31,7 @@ type borrowState struct {
 	changedNames       bool // name resolution may have changed, or may change at a rollback
 	leftState          bool // the borrower has run a stateful statement
 	ownsRawTx          bool // the raw transaction is rolled back at the return
+	isInWrapperTx      bool // the raw transaction is a sql.Tx, which a wrapper has begun with SQL
 	disabledAutocommit bool // the connection is closed at the return
 }
 
@@ -64,7 +65,10 @@ func (s *Session) BorrowContext() context.Context { return s.borrow.ctx }
 func (s *Session) HasOpenResources() bool { return len(s.borrow.stmts) > 0 || s.hasRowsOrTx() }
 
 // hasRowsOrTx reports whether database/sql has certainly not released the connection.
-func (s *Session) hasRowsOrTx() bool { return len(s.borrow.rows) > 0 || s.Activity.inTx.Load() }
+func (s *Session) hasRowsOrTx() bool { return len(s.borrow.rows) > 0 || s.isInTx() }
+
+// isInTx reports whether a sql.Tx or driver.Tx is open.
+func (s *Session) isInTx() bool { return s.Activity.inTx.Load() || s.borrow.isInWrapperTx }
 
 // EndBorrow cleans up after the borrower, as far as that cannot delay it beyond
 // its deadline. It returns the time afterwards. If needsCleanup is true, the pool

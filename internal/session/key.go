@@ -59,7 +59,7 @@ func (h *Handle) matchKey(ctx context.Context) error {
 		return nil
 	}
 	key := s.shared.Key(ctx)
-	inTx := s.Activity.inTx.Load()
+	inTx := s.isInTx()
 	switch {
 	case key == "" && (inTx || h.isDirect): // The caller has not changed.
 		return nil

@@ -74,10 +74,13 @@ func (h *Handle) trackRawTx(s *Session, effect sqltext.Effect, st *stmt, hasFail
 	case effect.Has(sqltext.Ends) && !hasFailed:
 		s.endRawTx()
 		s.finishDDL()
+	case effect.Has(sqltext.Ends) && s.borrow.isInWrapperTx: // The sql.Tx ends even if its COMMIT fails.
+		s.borrow.isInWrapperTx = false
 	case s.rawTx.isOpen && (hasFailed || !effect.Has(sqltext.Begins)): // The open transaction continues.
 	case effect.Has(sqltext.Begins):
 		s.beginRawTx()
-		s.borrow.ownsRawTx = hasFailed || h.isCallOnConn(st)
+		s.borrow.isInWrapperTx = !hasFailed && caller.IsBegin()
+		s.borrow.ownsRawTx = hasFailed || s.borrow.isInWrapperTx || h.isCallOnConn(st)
 	case effect.Has(sqltext.Savepoint) && !hasFailed: // On SQLite it begins a transaction, which RELEASE may end.
 		s.borrow.ownsRawTx = s.borrow.ownsRawTx || h.isCallOnConn(st)
 	}
@@ -113,6 +116,7 @@ func (s *Session) beginRawTx() {
 func (s *Session) endRawTx() {
 	s.rawTx = rawTxState{}
 	s.borrow.ownsRawTx = false
+	s.borrow.isInWrapperTx = false
 	s.isReadOnlyTx = false
 }
 

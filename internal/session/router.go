@@ -56,7 +56,7 @@ func (h *Handle) isDueToReroute(ctx context.Context) bool {
 
 // matchMember refuses the call with ctx if the member that the handle has borrowed from may not serve it.
 func (h *Handle) matchMember(ctx context.Context) error {
-	mayBeNewCaller := !h.isDirect && ctx != sameCaller && !h.session.Activity.inTx.Load()
+	mayBeNewCaller := !h.isDirect && ctx != sameCaller && !h.session.isInTx()
 	if h.router != nil && mayBeNewCaller && !h.router.MayServe(ctx, h.shared) {
 		return h.refuse(errOtherMember)
 	}

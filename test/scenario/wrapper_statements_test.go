@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"errors"
 	"testing"
 	"time"
 
@@ -57,6 +58,21 @@ func (s auditingStmt) QueryContext(ctx context.Context, args []driver.NamedValue
 		return nil, err
 	}
 	return s.Stmt.(driver.StmtQueryContext).QueryContext(ctx, args)
+}
+
+// sqlTxConn implements transactions in SQL, as a wrapper does for SQLite's BEGIN IMMEDIATE.
+type sqlTxConn struct{ poolConn }
+
+func (c sqlTxConn) BeginTx(ctx context.Context, _ driver.TxOptions) (driver.Tx, error) {
+	return c, getError(c.ExecContext(ctx, "begin", nil))
+}
+
+func (c sqlTxConn) Commit() error {
+	return getError(c.ExecContext(context.Background(), "commit", nil))
+}
+
+func (c sqlTxConn) Rollback() error {
+	return getError(c.ExecContext(context.Background(), "rollback", nil))
 }
 
 func TestArgumentsAreConvertedAfterWrappersOwnStatement(t *testing.T) {
@@ -132,4 +148,43 @@ func (f *fixture) assertInitializedAfterRefresh(config fakewrapper.Config, runIn
 	}
 	assert.Len(f, isInitialized, 2)
 	assert.Len(f, f.server.GetCommittedRows(), 4)
+}
+
+func TestTxThatWrapperBeginsInSQLKeepsItsSession(t *testing.T) {
+	runCases(t, wrappers, func(f *fixture, config fakewrapper.Config) {
+		f.openStateful(pool.WithSessionKey(getTenant))
+		f.wrapConns(config, func(conn poolConn) poolConn { return sqlTxConn{conn} })
+		ctx := withTenant(f.Context(), "a")
+		tx, err := f.db.BeginTx(ctx, nil)
+		require.NoError(f, err)
+		f.advanceTime(time.Second)
+		require.NoError(f, getError(f.db.ExecContext(ctx, "insert into items values (1)")))
+		assert.Equal(f, []string{"items(1)"}, f.server.GetCommittedRows())
+		stmt, err := tx.Prepare("insert into items values (2)")
+		require.NoError(f, err)
+		require.NoError(f, errors.Join(getError(stmt.Exec()), tx.Commit()))
+		assert.Equal(f, []string{"items(1)", "items(2)"}, f.server.GetCommittedRows())
+		f.advanceTime(reclaimDelay)
+		assert.Zero(f, f.getStats().Active)
+	})
+}
+
+func TestFailedCommitOfTxThatWrapperBeginsInSQLIsRolledBack(t *testing.T) {
+	runCases(t, wrappers, func(f *fixture, config fakewrapper.Config) {
+		f.openStateful()
+		f.wrapConns(config, func(conn poolConn) poolConn { return sqlTxConn{conn} })
+		tx, err := f.db.Begin()
+		require.NoError(f, err)
+		require.NoError(f, getError(tx.Exec("insert into items values (1)")))
+		f.server.SetFault(fake.Exec, func(call fake.Call) error {
+			if call.SQL == "commit" {
+				return errConstraint
+			}
+			return nil
+		})
+		require.ErrorIs(f, tx.Commit(), errConstraint)
+		f.mustExec("insert into items values (2)")
+		assert.Equal(f, []string{"items(2)"}, f.server.GetCommittedRows())
+		assert.Equal(f, 1, f.server.CountCalls(fake.Connect))
+	})
 }
