@@ -30,6 +30,7 @@ type dialState struct {
 	hasSeenLockout   bool          // a refused login came from a server that locks accounts
 	consecutiveFails int
 	failingSince     clock.Instant // start of the first of those dials
+	lastFailedAt     clock.Instant // end of the last; the next dial may come long after the fault has ended
 
 	sessionLimitedUntil clock.Instant // a connection that is returned before this has limitedIdleTimeout
 
@@ -118,7 +119,8 @@ func (p *pool) recordDialSuccessLocked(d *dialTask, now clock.Instant) {
 	dials := &p.dials
 	if dials.consecutiveFails > 0 {
 		p.logLocked(slog.LevelInfo, "pool: connections can be opened again",
-			slog.Duration("duration", now.Sub(dials.failingSince)), slog.Int("failed_dials", dials.consecutiveFails))
+			slog.Duration("duration", dials.lastFailedAt.Sub(dials.failingSince)),
+			slog.Int("failed_dials", dials.consecutiveFails))
 	}
 	p.health.RecordDial(now)
 	dials.scheduler.RecordSuccess(d, p.sessions.DeadConnCount(), now)
@@ -167,6 +169,7 @@ func (p *pool) recordDialFailureLocked(d *dialTask, now clock.Instant) {
 	}
 	p.countDialFailureLocked(err, now)
 	dials.consecutiveFails++
+	dials.lastFailedAt = now
 	if dials.consecutiveFails == 1 {
 		dials.failingSince = d.startedAt
 	}

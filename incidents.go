@@ -57,6 +57,10 @@ func (p *pool) logFaultyCloseLocked(c *pooledConn, reason CloseReason, now clock
 		isNewlyDead := deadConnCount != p.counters.loggedDeadConnCount
 		p.counters.loggedDeadConnCount = deadConnCount
 		isAffected := c.session.HasStaleHealthGeneration() || p.retirement.IsRetired(c.id)
+		hasFailedCheckQuery := p.counters.lastCheck.connID == c.id && p.counters.lastCheck.err != nil
+		if hasFailedCheckQuery {
+			return // recordCheckQueryResultLocked has logged the cause, which may be the query and not the server.
+		}
 		if isNewlyDead || isAffected && p.log.IsIncidentOpen(deadConnIncident) {
 			const message = "pool: a connection is dead, as after a restart or failover; " +
 				"checking the others before their next use"

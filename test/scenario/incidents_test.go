@@ -33,7 +33,7 @@ func TestIncidentIsLoggedAtStartAndEndWithPoolName(t *testing.T) {
 					require.ErrorIs(f, getError(f.runQuery(f.contextWithTimeout(40*time.Second))), pool.ErrLimitReached)
 				}
 			}},
-		"failing dials": {"cannot open connections", `opened again" pool=orders duration=20s failed_dials=2`,
+		"failing dials": {"cannot open connections", `opened again" pool=orders duration=10s failed_dials=2`,
 			func(f *fixture) {
 				f.openPool(name)
 				f.server.FailCalls(fake.Connect, errRefused)
@@ -174,5 +174,30 @@ func TestConnLostToItsOwnCancellationIsNotLogged(t *testing.T) {
 		require.Error(f, getError(f.runQuery(f.contextWithTimeout(time.Second))))
 		require.EqualValues(f, 1, f.getStats().Closes[pool.ClosedDiscarded])
 		assert.Empty(f, f.logs.String())
+	})
+}
+
+func TestRecoveryLineGivesTheDurationOfTheFailures(t *testing.T) {
+	runWithFixture(t, func(f *fixture) {
+		f.server.SetFault(fake.Connect, forFirstConns(1, func(fake.Call) error {
+			time.Sleep(time.Second)
+			return errUnclassified
+		}))
+		f.openPool(pool.WithMaxSize(1))
+		require.Error(f, f.pool.WaitReady(f.Context()))
+		f.advanceTime(time.Hour)
+		f.mustQuery()
+		assert.Contains(f, f.logs.String(), `opened again" duration=1s`)
+	})
+}
+
+func TestFailingCheckQueryIsNotLoggedAsARestart(t *testing.T) {
+	runWithFixture(t, func(f *fixture) {
+		f.openWarmPool(1, pool.WithCheckQuery(checkQuery))
+		f.server.FailCalls(fake.Query, errConstraint)
+		require.Error(f, f.pool.CheckHealth(f.Context()))
+		f.advanceTime(time.Second)
+		assert.Equal(f, 1, f.logs.countOccurrences("the check query failed"))
+		assert.Zero(f, f.logs.countOccurrences("restart"))
 	})
 }
