@@ -7,6 +7,7 @@ linters:
     - errorlint
     - exhaustive
     - gocritic
+    - lll
     - misspell
     - nolintlint
     - revive
@@ -16,6 +17,9 @@ linters:
   settings:
     exhaustive:
       default-signifies-exhaustive: true
+    lll:
+      line-length: 120
+      tab-width: 4
   exclusions:
     presets:
       - std-error-handling

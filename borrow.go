@@ -6,7 +6,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/pool/pool/internal/caller"
 	"github.com/pool/pool/internal/clock"
 	"github.com/pool/pool/internal/health"
 	"github.com/pool/pool/internal/session"
@@ -55,7 +54,7 @@ func (p *pool) Borrow(ctx context.Context) (*session.Session, error) {
 		return nil, err
 	}
 	if p.cfg.leakThreshold > 0 {
-		c.session.Activity.SetStack(new(caller.Stack).Record(len(caller.Stack{})))
+		c.session.Activity.RecordStack()
 	}
 	return &c.session, nil
 }

@@ -117,11 +117,6 @@ func (p *pool) decideCloseLocked(c *pooledConn, now clock.Instant) (reason Close
 	return p.updateExpiryLocked(c, now)
 }
 
-// areDialsFailingLocked is false in a full pool, where no dial could show that an error is out of date.
-func (p *pool) areDialsFailingLocked(now clock.Instant) bool {
-	return p.countOpenLocked() < p.maxSize && (p.dials.lastErr != nil || p.dials.scheduler.HasStalledDial(now))
-}
-
 // updateExpiryLocked reports whether c, although it has not failed, must not be borrowed again. It
 // postpones the end of c's lifetime while dials fail, or while many connections are being replaced.
 func (p *pool) updateExpiryLocked(c *pooledConn, now clock.Instant) (reason CloseReason, isExpired bool) {

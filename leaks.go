@@ -4,7 +4,6 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/pool/pool/internal/caller"
 	"github.com/pool/pool/internal/clock"
 )
 
@@ -38,9 +37,9 @@ func (p *pool) reportLeakLocked(c *pooledConn, now clock.Instant) clock.Instant 
 
 func (p *pool) logHolderLocked(message string, c *pooledConn, now clock.Instant) {
 	holder := newHolderSnapshot([]*pooledConn{c}, now).holders[0]
-	frames := c.session.Activity.Stack()
+	stack := c.session.Activity.GetStack()
 	p.mu.runAfterUnlock(func() {
 		p.log.Log(slog.LevelWarn, message, slog.Uint64("conn", holder.ConnID),
-			slog.String("holder", holder.formatSummary()), slog.String("stack", caller.Format(frames)))
+			slog.String("holder", holder.formatSummary()), slog.String("stack", stack.Format()))
 	})
 }

@@ -272,5 +272,10 @@ func (p *pool) hasWaitersLocked() bool {
 	return p.countEligibleWaitersLocked()+len(p.waits.readyWaiters)+p.waits.healthCallCount > 0
 }
 
+// areDialsFailingLocked is false in a full pool, where no dial could show that an error is out of date.
+func (p *pool) areDialsFailingLocked(now clock.Instant) bool {
+	return p.countOpenLocked() < p.maxSize && (p.dials.lastErr != nil || p.dials.scheduler.HasStalledDial(now))
+}
+
 // lastConnIDLocked returns the ID of the newest connection, which may still be opening.
 func (p *pool) lastConnIDLocked() uint64 { return uint64(p.counters.totals.Dials) }

@@ -68,6 +68,5 @@ func (p *pool) isReservedLocked(c *pooledConn, key string, now clock.Instant) bo
 		return false
 	}
 	hasSlot := p.countOpenLocked()+p.countAbandonedOverLimitLocked() < p.maxSize
-	isDialStalled := p.dials.scheduler.Len() > 0 && !p.dials.scheduler.HasUnstalledDial(now)
-	return hasSlot && p.dials.lastErr == nil && !isDialStalled
+	return hasSlot && !p.areDialsFailingLocked(now)
 }

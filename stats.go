@@ -147,19 +147,17 @@ func (c *Connector) Holders() []Holder {
 	p := c.pool
 	p.mu.Lock()
 	holders := newHolderSnapshot(p.active, p.clock.Now()).holders
-	stacks := make([][]uintptr, len(p.active))
+	stacks := make([]caller.Stack, len(p.active))
 	for i, conn := range p.active {
-		stacks[i] = conn.session.Activity.Stack()
+		stacks[i] = conn.session.Activity.GetStack()
 	}
 	p.mu.Unlock()
 	formatted := map[caller.Stack]string{} // The holders of a leak share one stack, and formatting is slow.
-	for i := range holders {
-		var key caller.Stack
-		copy(key[:], stacks[i])
-		if _, ok := formatted[key]; !ok {
-			formatted[key] = caller.Format(stacks[i])
+	for i, stack := range stacks {
+		if _, ok := formatted[stack]; !ok {
+			formatted[stack] = stack.Format()
 		}
-		holders[i].Stack = formatted[key]
+		holders[i].Stack = formatted[stack]
 	}
 	slices.SortFunc(holders, func(a, b Holder) int { return cmp.Compare(b.Age, a.Age) })
 	return holders

@@ -3,12 +3,14 @@ package caller
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 )
 
 // Format prints a stack without the leading frames of the pool and of
 // database/sql, so that its first line is the borrower's own code.
-func Format(pcs []uintptr) string {
+func (s *Stack) Format() string {
+	pcs := slices.DeleteFunc(slices.Clone(s[:]), func(pc uintptr) bool { return pc == 0 })
 	var b strings.Builder
 	frames := runtime.CallersFrames(pcs)
 	for more := len(pcs) > 0; more; {

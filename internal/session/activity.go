@@ -2,11 +2,10 @@ package session
 
 import (
 	"cmp"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/pool/pool/internal/caller"
 	"github.com/pool/pool/internal/clock"
 )
 
@@ -16,10 +15,8 @@ type Activity struct {
 	inTx          atomic.Bool
 	mayBeRetained atomic.Bool
 	openRows      atomic.Int32
-
-	mu      sync.Mutex
-	lastSQL string
-	stack   []uintptr
+	lastSQL       atomic.Pointer[string]
+	stack         atomic.Pointer[caller.Stack]
 }
 
 // ActivitySnapshot is an Activity at one moment.
@@ -42,10 +39,9 @@ func (a *Activity) Snapshot(now clock.Instant) ActivitySnapshot {
 	if kind != noCall {
 		runningFor = max(now.Sub(startedAt), 1)
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
+	lastSQL := cmp.Or(a.lastSQL.Load(), new(string))
 	return ActivitySnapshot{
-		LastSQL:         cmp.Or(callNames[kind], a.lastSQL),
+		LastSQL:         cmp.Or(callNames[kind], *lastSQL),
 		InTx:            a.inTx.Load(),
 		OpenRows:        int(a.openRows.Load()),
 		MayBeRetained:   a.mayBeRetained.Load(),
@@ -60,32 +56,22 @@ func (a *Activity) setMayBeRetained(value bool) {
 	}
 }
 
-func (a *Activity) setSQL(query string) {
-	a.mu.Lock()
-	a.lastSQL = query
-	a.mu.Unlock()
+// RecordStack records the stack of the borrower, which must be the calling goroutine.
+func (a *Activity) RecordStack() {
+	stack := new(caller.Stack)
+	stack.Record(len(stack))
+	a.stack.Store(stack)
 }
 
-// SetStack records the borrower's stack.
-func (a *Activity) SetStack(frames []uintptr) {
-	a.mu.Lock()
-	a.stack = append(a.stack[:0], frames...)
-	a.mu.Unlock()
-}
-
-// Stack returns a copy of the borrower's stack.
-func (a *Activity) Stack() []uintptr {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	return slices.Clone(a.stack)
-}
+// GetStack returns the borrower's stack, which is empty unless it has been recorded.
+func (a *Activity) GetStack() caller.Stack { return *cmp.Or(a.stack.Load(), &caller.Stack{}) }
 
 // Clear resets a at the end of a borrow.
 func (a *Activity) Clear() {
 	a.markCallEnd() // A call that panicked has not ended.
-	a.mu.Lock()
-	a.lastSQL = ""
-	a.stack = a.stack[:0]
-	a.mu.Unlock()
+	a.lastSQL.Store(nil)
+	if a.stack.Load() != nil {
+		a.stack.Store(nil)
+	}
 	a.setMayBeRetained(false)
 }

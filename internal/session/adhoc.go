@@ -37,7 +37,9 @@ func (h *Handle) QueryContext(ctx context.Context, query string, args []driver.N
 
 // runAdHoc converts the arguments if CheckNamedValue has not, and makes the call unless it is unsafe.
 func (h *Handle) runAdHoc(ctx context.Context, s *Session, call *adHocCall) (err error) {
-	s.Activity.setSQL(call.query)
+	scanned := s.shared.effects.Scan(call.query)
+	s.Activity.lastSQL.Store(&scanned.Text)
+	call.effect = scanned.Effect
 	hasRawArgs := h.hasRawArgs
 	h.hasRawArgs = false
 	if call.isQuery && !s.caps.canQuery || !call.isQuery && !s.caps.canExec {
@@ -49,7 +51,6 @@ func (h *Handle) runAdHoc(ctx context.Context, s *Session, call *adHocCall) (err
 			return err
 		}
 	}
-	call.effect = s.shared.effects.ScanEffect(call.query)
 	if err := s.checkRawTx(call.effect); err != nil {
 		return err
 	}

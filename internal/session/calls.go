@@ -33,7 +33,8 @@ const roundTripResolution = time.Millisecond
 // callTracker publishes a session's running driver call and last round trip to other goroutines.
 //
 // A call reads the clock only at its start, which is a lower bound for the time of its response. If
-// another goroutine has seen it running, it may be slow, so it reads the clock at its end too.
+// another goroutine has seen it running, it may be slow, so it reads the clock at its end too. So does a call
+// in a transaction, whose holder would otherwise seem to have been idle since the start of a slow statement.
 type callTracker struct {
 	running         atomic.Int64 // start time << callKindBits | callKind, or 0
 	wasSeenRunning  atomic.Bool
@@ -68,12 +69,12 @@ func (t *callTracker) markCallEnd() {
 }
 
 // markResponse records that the server has responded to the running call, if there is one.
-func (t *callTracker) markResponse(c clock.Clock) {
+func (t *callTracker) markResponse(c clock.Clock, inTx bool) {
 	kind, respondedAt := t.getRunningCall()
 	if kind == noCall {
 		return
 	}
-	if t.wasSeenRunning.Load() {
+	if inTx || t.wasSeenRunning.Load() {
 		t.wasSeenRunning.Store(false)
 		respondedAt = c.Now()
 	}

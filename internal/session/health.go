@@ -194,7 +194,7 @@ func (s *Session) markHealthy() {
 	s.healthGeneration = s.shared.deadConnCount.Load()
 	s.borrow.result.HadRoundTrip = true
 	if !s.isUnusable {
-		s.Activity.markResponse(s.shared.Clock)
+		s.Activity.markResponse(s.shared.Clock, s.Activity.inTx.Load())
 	}
 }
 

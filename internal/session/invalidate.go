@@ -27,7 +27,7 @@ func (h *Handle) invalidateStmts(effect sqltext.Effect) {
 	case s.borrow.inHook && mayChangeNames:
 		s.stmts.Reset()
 	case effect.Has(sqltext.ChangesNameResolution):
-		s.stmts.SetScope(s.Activity.lastSQL)
+		s.stmts.SetScope(*s.Activity.lastSQL.Load())
 	}
 	if effect.Has(sqltext.Deallocates) {
 		s.stmts.InvalidateAll()

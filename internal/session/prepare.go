@@ -58,7 +58,7 @@ var errBatchOutsideTx = errors.New("pool: the statement was not executed: on thi
 
 // bind gives st a driver statement on s, for the rest of the borrow at most.
 func (st *stmt) bind(ctx context.Context, s *Session) (err error) {
-	s.Activity.setSQL(st.query)
+	s.Activity.lastSQL.Store(&st.query)
 	if s.dialect.PrepareOpensBatch && st.kind == stmtcache.Reprepare && !s.Activity.inTx.Load() {
 		return errBatchOutsideTx
 	}
@@ -122,7 +122,7 @@ func (s *Session) takeOrPrepare(
 	if err != nil {
 		return nil, err
 	}
-	entry.Effect = s.shared.effects.ScanEffect(query)
+	entry.Effect = s.shared.effects.Scan(query).Effect
 	if kind != stmtcache.Uncached {
 		s.applyCacheRules(entry)
 	}

@@ -196,8 +196,8 @@ func (st *stmt) beforeExecution(
 	st.handle.hasRawArgs = false
 	if st.entry == nil {
 		err = st.bind(ctx, s)
-	} else if s.Activity.lastSQL != st.query { // The borrower is the only writer, so it may read without the lock.
-		s.Activity.setSQL(st.query)
+	} else if s.Activity.lastSQL.Load() != &st.query {
+		s.Activity.lastSQL.Store(&st.query)
 	}
 	if err == nil && hasRawArgs {
 		args, err = st.convertArgs(args)

@@ -14,23 +14,24 @@ var seed = maphash.MakeSeed()
 // EffectCache memoizes ScanEffect, since a service executes the same queries
 // repeatedly. It is a direct-mapped table, in which a collision replaces the older
 // query. The zero value is empty, and it is safe for concurrent use.
-type EffectCache [256]atomic.Pointer[scannedQuery]
+type EffectCache [256]atomic.Pointer[ScannedQuery]
 
-type scannedQuery struct {
-	query  string
-	effect Effect
+// ScannedQuery is a query with its ScanEffect. It is immutable.
+type ScannedQuery struct {
+	Text   string
+	Effect Effect
 }
 
-// ScanEffect returns the same result as the function ScanEffect.
-func (c *EffectCache) ScanEffect(query string) Effect {
+// Scan returns query with its effect.
+func (c *EffectCache) Scan(query string) *ScannedQuery {
 	if len(query) > maxCachedQueryLength {
-		return ScanEffect(query)
+		return &ScannedQuery{query, ScanEffect(query)}
 	}
 	slot := &c[maphash.String(seed, query)%uint64(len(c))]
-	if cached := slot.Load(); cached != nil && cached.query == query {
-		return cached.effect
+	scanned := slot.Load()
+	if scanned == nil || scanned.Text != query {
+		scanned = &ScannedQuery{strings.Clone(query), ScanEffect(query)} // query may be part of a much larger string.
+		slot.Store(scanned)
 	}
-	effect := ScanEffect(query)
-	slot.Store(&scannedQuery{strings.Clone(query), effect}) // query may be a slice of a much larger string.
-	return effect
+	return scanned
 }

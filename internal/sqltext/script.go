@@ -2,6 +2,7 @@ package sqltext
 
 import (
 	"iter"
+	"slices"
 	"strings"
 )
 
@@ -18,6 +19,12 @@ type statement struct {
 // escapes a quote. So after a quote that follows one, or that is never closed, it splits at every semicolon.
 func splitScript(script string) iter.Seq[statement] {
 	return func(yield func(statement) bool) {
+		contains := func(mark string) bool { return strings.Contains(script, mark) }
+		needsScan := slices.ContainsFunc([]string{";", "--", "/*", "#"}, contains)
+		if !needsScan && strings.TrimSpace(script) != "" {
+			yield(statement{text: script}) // This avoids copying a bulk INSERT.
+			return
+		}
 		scanner := scriptScanner{rest: script, trustsQuotes: true, nestsComments: true}
 		scanner.unquotedTailLength = len(script) - 1 - strings.LastIndexAny(script, "'\"`$")
 		for scanner.rest != "" {

@@ -132,7 +132,7 @@ func TestScanEffectClassifiesEachQuery(t *testing.T) {
 	for expected, queries := range effects {
 		for _, query := range queries {
 			assert.Equal(t, expected, ScanEffect(query), query)
-			assert.Equal(t, []Effect{expected, expected}, []Effect{cache.ScanEffect(query), cache.ScanEffect(query)}, query)
+			assert.Equal(t, []Effect{expected, expected}, []Effect{cache.Scan(query).Effect, cache.Scan(query).Effect}, query)
 		}
 	}
 }

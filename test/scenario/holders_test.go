@@ -22,6 +22,19 @@ func leakRows(f *fixture) *sql.Rows {
 	return rows
 }
 
+func TestIdleTimeOfHolderInTxStartsAtTheEndOfItsStatement(t *testing.T) {
+	runWithFixture(t, func(f *fixture) {
+		f.openPool()
+		f.server.SetFault(fake.Exec, delayBy(time.Minute))
+		tx, err := f.db.Begin()
+		require.NoError(f, err)
+		require.NoError(f, getError(tx.Exec("update t")))
+		f.advanceTime(time.Second)
+		assert.Equal(f, time.Second, f.pool.Holders()[0].IdleFor)
+		require.NoError(f, tx.Commit())
+	})
+}
+
 func TestHoldersListsActiveConnsWithDefaultOptions(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
 		f.openPool()
