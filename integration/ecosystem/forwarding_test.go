@@ -98,11 +98,15 @@ func TestRawTxInSeparateCallsRollsBackUnderWrapper(t *testing.T) {
 	t.Run("postgres", func(t *testing.T) {
 		inner, err := pq.NewConnector(servers.NewPostgres(t).DSN())
 		require.NoError(t, err)
-		forEachKnownAndCustomWrapper(t, func(t *testing.T, w wrapper) { w.runOnBaselineAndPool(t, inner, testRollback) })
+		forEachKnownAndCustomWrapper(
+			t, func(t *testing.T, w wrapper) { w.runOnBaselineAndPool(t, inner, testRollback) },
+		)
 	})
 	t.Run("mysql", func(t *testing.T) {
 		inner, err := mysql.MySQLDriver{}.OpenConnector(servers.NewMariaDB(t).DSN())
 		require.NoError(t, err)
-		forEachKnownAndCustomWrapper(t, func(t *testing.T, w wrapper) { w.runOnBaselineAndPool(t, inner, testRollback) })
+		forEachKnownAndCustomWrapper(
+			t, func(t *testing.T, w wrapper) { w.runOnBaselineAndPool(t, inner, testRollback) },
+		)
 	})
 }

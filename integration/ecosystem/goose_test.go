@@ -22,13 +22,22 @@ const countAdvisoryLocks = `select count(*) from pg_locks
 // newGoose returns a provider whose third migration is step, outside any transaction.
 func newGoose(t *testing.T, db *sql.DB, step func(context.Context, *sql.DB) error) *goose.Provider {
 	files := fstest.MapFS{
-		"1_table.sql": {Data: []byte("-- +goose Up\ncreate table note (id integer);\n-- +goose Down\ndrop table note;")},
-		"2_index.sql": {Data: []byte("-- +goose NO TRANSACTION\n-- +goose Up\ncreate index concurrently on note (id);")},
+		"1_table.sql": {
+			Data: []byte("-- +goose Up\ncreate table note (id integer);\n-- +goose Down\ndrop table note;"),
+		},
+		"2_index.sql": {
+			Data: []byte("-- +goose NO TRANSACTION\n-- +goose Up\ncreate index concurrently on note (id);"),
+		},
 	}
 	locker, err := lock.NewPostgresSessionLocker(lock.WithLockTimeout(1, 20))
 	require.NoError(t, err)
-	provider, err := goose.NewProvider(goose.DialectPostgres, db, files,
-		goose.WithSessionLocker(locker), goose.WithGoMigrations(goose.NewGoMigration(3, &goose.GoFunc{RunDB: step}, nil)))
+	provider, err := goose.NewProvider(
+		goose.DialectPostgres, db, files,
+		goose.WithSessionLocker(
+			locker,
+		),
+		goose.WithGoMigrations(goose.NewGoMigration(3, &goose.GoFunc{RunDB: step}, nil)),
+	)
 	require.NoError(t, err)
 	return provider
 }

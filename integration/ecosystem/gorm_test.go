@@ -50,7 +50,10 @@ func TestGORMRunsWithoutClosingConnections(t *testing.T) {
 				before := connector.Stats().StatementMisses
 				updateConcurrently(t, orm)
 				if prepare {
-					assert.LessOrEqual(t, connector.Stats().StatementMisses-before, int64(2*maxSize), "two statements, once on each connection")
+					assert.LessOrEqual(
+						t, connector.Stats().StatementMisses-before, int64(2*maxSize),
+						"two statements, once on each connection",
+					)
 				}
 				addColumn(t, orm)
 				assert.Zero(t, connector.Stats().Closes)

@@ -45,8 +45,9 @@ func TestOtelsqlRecordsSpansAboveAndBelowPool(t *testing.T) {
 		openPool           func(string, otelsql.Option) (*sql.DB, *pool.Connector, error)
 		connects, prepares int
 	}{
-		{"above the pool", openWithTracingAbove, 1 + queries, 1 + queries}, // It traces each borrow.
-		{"below the pool", openWithTracingBelow, 0, 1},                     // It traces driver calls; a dial is not part of the request's trace.
+		// Above, it traces each borrow. Below, it traces driver calls, and a dial is not in the request's trace.
+		{"above the pool", openWithTracingAbove, 1 + queries, 1 + queries},
+		{"below the pool", openWithTracingBelow, 0, 1},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			recorder := tracetest.NewSpanRecorder()

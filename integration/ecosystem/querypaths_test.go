@@ -50,7 +50,9 @@ func buildQueryPaths(t *testing.T, db *sql.DB, query string, args ...any) []quer
 	}
 }
 
-func readInTx(begin func(context.Context, *sql.TxOptions) (*sql.Tx, error), run func(*sql.Tx) (*sql.Rows, error)) reader {
+func readInTx(
+	begin func(context.Context, *sql.TxOptions) (*sql.Tx, error), run func(*sql.Tx) (*sql.Rows, error),
+) reader {
 	return func(ctx context.Context) (string, error) {
 		tx, err := begin(ctx, nil)
 		if err != nil {

@@ -31,7 +31,11 @@ func (tc tenancy) listChanges(t *testing.T) map[string]change {
 	}
 	set := fmt.Sprintf("set %s = %s", tc.setting, tc.bobsValue)
 	const setConfig = "select set_config($1, $2, false)"
-	tc.newExecFunc(t)(fmt.Sprintf("create or replace procedure public.become_bob() language plpgsql as 'begin %s; end'", set))
+	tc.newExecFunc(
+		t,
+	)(
+		fmt.Sprintf("create or replace procedure public.become_bob() language plpgsql as 'begin %s; end'", set),
+	)
 	return map[string]change{
 		"SET":                  newExecChange(set),
 		"SET after a comment":  newExecChange("-- select\n" + set),
@@ -103,7 +107,9 @@ func TestFailedSecondHookInvalidatesKey(t *testing.T) {
 	}
 	tc := newRowLevelSecurityTenancy(t, servers.NewPostgres(t))
 	forEachWrapper(t, func(t *testing.T, w wrapper) {
-		db, _ := w.openPool(t, tc.driver, tc.dsn, append(tc.withKeyOptions(pool.WithMaxSize(1)), pool.WithBorrowHook(refuseBob))...)
+		db, _ := w.openPool(
+			t, tc.driver, tc.dsn,
+			append(tc.withKeyOptions(pool.WithMaxSize(1)), pool.WithBorrowHook(refuseBob))...)
 		for _, r := range buildQueryPaths(t, db, tc.getSecretsQuery(), "") {
 			_, err := r.read(withTenant(t.Context(), "bob"))
 			assert.ErrorIs(t, err, refused, r.name)

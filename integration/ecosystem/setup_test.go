@@ -56,7 +56,9 @@ func (w wrapper) openPool(t *testing.T, driver, dsn string, opts ...pool.Option)
 
 // waitForReturns polls, because database/sql handles a cancelled context on a separate goroutine.
 func waitForReturns(t *testing.T, connector *pool.Connector) {
-	assert.EventuallyWithT(t, func(t *assert.CollectT) { assert.Empty(t, connector.Holders()) }, testTimeout, pollInterval)
+	assert.EventuallyWithT(
+		t, func(t *assert.CollectT) { assert.Empty(t, connector.Holders()) }, testTimeout, pollInterval,
+	)
 }
 
 func queryInt(t *testing.T, db *sql.DB, query string) (n int) {

@@ -63,7 +63,10 @@ func (tc tenancy) withKeyOptions(opts ...pool.Option) []pool.Option {
 
 func forEachTenancy(t *testing.T, test func(*testing.T, tenancy)) {
 	postgres := servers.NewPostgres(t)
-	for name, tc := range map[string]tenancy{"row-level security": newRowLevelSecurityTenancy(t, postgres), "schemas": newSchemaTenancy(t, postgres)} {
+	for name, tc := range map[string]tenancy{
+		"row-level security": newRowLevelSecurityTenancy(t, postgres),
+		"schemas":            newSchemaTenancy(t, postgres),
+	} {
 		for _, tc.driver = range []string{"pgx", "postgres"} {
 			t.Run(name+"/"+tc.driver, func(t *testing.T) { test(t, tc) })
 		}
@@ -72,7 +75,13 @@ func forEachTenancy(t *testing.T, test func(*testing.T, tenancy)) {
 }
 
 func newRowLevelSecurityTenancy(t *testing.T, server *servers.Postgres) tenancy {
-	tc := tenancy{driver: "pgx", dsn: server.DSNFor(server.NewLogin(t)), bind: bindTenant, setting: "app.tenant", bobsValue: "bob"}
+	tc := tenancy{
+		driver:    "pgx",
+		dsn:       server.DSNFor(server.NewLogin(t)),
+		bind:      bindTenant,
+		setting:   "app.tenant",
+		bobsValue: "bob",
+	}
 	exec := tc.newExecFunc(t)
 	exec("create table secret (owner text, body text)")
 	for _, tenant := range tenants {
@@ -84,7 +93,13 @@ func newRowLevelSecurityTenancy(t *testing.T, server *servers.Postgres) tenancy 
 }
 
 func newSchemaTenancy(t *testing.T, server *servers.Postgres) tenancy {
-	tc := tenancy{driver: "pgx", dsn: server.DSNFor(server.NewLogin(t)), bind: useTenantSchema, setting: "search_path", bobsValue: "tenant_bob"}
+	tc := tenancy{
+		driver:    "pgx",
+		dsn:       server.DSNFor(server.NewLogin(t)),
+		bind:      useTenantSchema,
+		setting:   "search_path",
+		bobsValue: "tenant_bob",
+	}
 	exec := tc.newExecFunc(t)
 	for _, tenant := range tenants {
 		schema := pgx.Identifier{"tenant_" + tenant}.Sanitize()

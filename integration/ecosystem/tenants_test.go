@@ -128,8 +128,13 @@ func TestReturnHookClearsTenant(t *testing.T) {
 	for _, tc.driver = range []string{"pgx", "postgres"} {
 		t.Run(tc.driver, func(t *testing.T) {
 			forEachSetters(t, func(t *testing.T, s setters) {
-				db, _ := openPool(t, tc.driver, tc.dsn, pool.WithMaxSize(maxSize),
-					pool.WithConnectHook(clearTenant), pool.WithBorrowHook(bindTenantIfAny), pool.WithReturnHook(clearTenant))
+				db, _ := openPool(
+					t, tc.driver, tc.dsn, pool.WithMaxSize(maxSize),
+					pool.WithConnectHook(
+						clearTenant,
+					),
+					pool.WithBorrowHook(bindTenantIfAny), pool.WithReturnHook(clearTenant),
+				)
 				s.apply(db)
 				readAsManyTenants(t, noWrapper, buildQueryPaths(t, db, tc.getSecretsQuery(), ""))
 			})

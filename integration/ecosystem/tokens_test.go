@@ -27,10 +27,13 @@ func TestEachDialFetchesTheCurrentToken(t *testing.T) {
 		return string(token), err
 	}
 
-	inner := stdlib.GetConnector(*config, stdlib.OptionBeforeConnect(func(ctx context.Context, c *pgx.ConnConfig) (err error) {
-		c.Password, err = currentToken(ctx)
-		return err
-	}))
+	inner := stdlib.GetConnector(
+		*config,
+		stdlib.OptionBeforeConnect(func(ctx context.Context, c *pgx.ConnConfig) (err error) {
+			c.Password, err = currentToken(ctx)
+			return err
+		}),
+	)
 	connector := pool.NewConnector(inner)
 	db := sql.OpenDB(connector)
 	defer db.Close()

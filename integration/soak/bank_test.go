@@ -67,7 +67,9 @@ func (b *bank) mustExec(t *testing.T, query string, args ...any) {
 
 func (b *bank) assertEverySlotWorks(t *testing.T) {
 	require.NoError(t, b.pool.SetMaxSize(highestMaxSize))
-	time.Sleep(1200 * time.Millisecond) // exceeds WithCheckAfter, so connections hit by the last fault are checked before use
+	time.Sleep(
+		1200 * time.Millisecond,
+	) // exceeds WithCheckAfter, so connections hit by the last fault are checked before use
 	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	defer cancel()
 	for range highestMaxSize {

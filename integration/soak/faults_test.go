@@ -18,7 +18,10 @@ func (b *bank) injectFaults(running context.Context, t *testing.T, random *rand.
 	resize := func() {
 		assert.NoError(t, b.sizeMonitor.setMaxSize(lowestMaxSize+random.IntN(highestMaxSize-lowestMaxSize+1)))
 	}
-	faults := []func(){killOne, killOne, killOne, killAll, resize, resize, resize, b.pool.Refresh, b.pool.Refresh, b.proxy.DropTraffic}
+	faults := []func(){
+		killOne, killOne, killOne, killAll, resize, resize, resize, b.pool.Refresh, b.pool.Refresh,
+		b.proxy.DropTraffic,
+	}
 	for {
 		for _, index := range random.Perm(len(faults)) {
 			select {

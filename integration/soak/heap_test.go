@@ -37,7 +37,10 @@ func sampleHeap(running context.Context, t *testing.T) (samples []float64) {
 		case <-interval:
 		}
 		heap := measureLiveHeapMiB()
-		t.Logf("%v: heap %.1f MiB, %d goroutines", time.Since(start).Round(100*time.Millisecond), heap, runtime.NumGoroutine())
+		t.Logf(
+			"%v: heap %.1f MiB, %d goroutines", time.Since(start).Round(100*time.Millisecond), heap,
+			runtime.NumGoroutine(),
+		)
 		samples = append(samples, heap)
 	}
 }

@@ -25,12 +25,20 @@ func (b *bank) assertLedgerConsistent(t *testing.T) {
 		for attempt, outcome := range outcomes {
 			outcomeCounts[outcome]++
 			if recordCount := recorded[[2]int{caller, attempt}]; !outcome.allowsRecordCount(recordCount) {
-				require.Failf(t, "wrong ledger", "attempt %d of caller %d has outcome %d and is recorded %d times", attempt, caller, outcome, recordCount)
+				require.Failf(
+					t, "wrong ledger", "attempt %d of caller %d has outcome %d and is recorded %d times", attempt,
+					caller, outcome, recordCount,
+				)
 			}
 		}
 	}
-	t.Logf("%d transfers acknowledged, %d failed, %d in doubt; %d recorded", outcomeCounts[acknowledged], outcomeCounts[failed], outcomeCounts[inDoubt], len(recorded))
-	assert.Greater(t, outcomeCounts[acknowledged], outcomeCounts[failed]+outcomeCounts[inDoubt], "most transfers succeed")
+	t.Logf(
+		"%d transfers acknowledged, %d failed, %d in doubt; %d recorded", outcomeCounts[acknowledged],
+		outcomeCounts[failed], outcomeCounts[inDoubt], len(recorded),
+	)
+	assert.Greater(
+		t, outcomeCounts[acknowledged], outcomeCounts[failed]+outcomeCounts[inDoubt], "most transfers succeed",
+	)
 
 	balances, total := b.readBalances(t), 0
 	for _, balance := range balances {

@@ -36,7 +36,9 @@ func (b *bank) runTransfers(running context.Context, caller int, random *rand.Ra
 	for attempt := range b.outcomes[caller] {
 		payer := random.IntN(accounts)
 		payee := (payer + 1 + random.IntN(accounts-1)) % accounts
-		b.outcomes[caller][attempt] = b.attemptTransfer(transfer{caller, attempt, payer, payee, 1 + random.IntN(100)}, random)
+		b.outcomes[caller][attempt] = b.attemptTransfer(
+			transfer{caller, attempt, payer, payee, 1 + random.IntN(100)}, random,
+		)
 		<-ticker
 		if running.Err() != nil {
 			return

@@ -54,13 +54,17 @@ func TestDetectCallSiteRecognizesEachEntryPoint(t *testing.T) {
 	db.SetMaxIdleConns(0)
 	stmt, err := db.Prepare("")
 	require.NoError(t, err)
-	require.NoError(t, errors.Join(getError(stmt.Exec()), db.Ping(), getError(db.Exec("")), db.QueryRow("").Scan(new(int))))
+	require.NoError(
+		t, errors.Join(getError(stmt.Exec()), db.Ping(), getError(db.Exec("")), db.QueryRow("").Scan(new(int))),
+	)
 	tx, err := db.Begin()
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(getError(tx.Prepare("")), getError(tx.Stmt(stmt).Exec()), tx.Commit()))
 	conn, err := db.Conn(ctx)
 	require.NoError(t, err)
-	require.NoError(t, errors.Join(conn.PingContext(ctx), getError(conn.PrepareContext(ctx, "")), conn.Close(), s.Ping(ctx)))
+	require.NoError(
+		t, errors.Join(conn.PingContext(ctx), getError(conn.PrepareContext(ctx, "")), conn.Close(), s.Ping(ctx)),
+	)
 
 	assert.Equal(t, []CallSite{DBPrepare, Reprepare, DB, DB, DB, DB, Tx, Reprepare, Conn, Conn, Unknown}, s.sites)
 	assert.Equal(t, 1, s.connectsForStmt)

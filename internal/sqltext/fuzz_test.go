@@ -9,13 +9,15 @@ import (
 )
 
 var seedStatements = []string{
-	"", "select 1", "select 'now', $1", "with a as (select 1) insert into t select * from a", "insert into t values (1) returning id",
-	"begin", "begin read only", "begin null", "start transaction", "xa start 'a'", "commit", "commit and chain", "end", "end if",
-	"rollback", "rollback to a", "savepoint a", "set search_path = a, b", "set local app.tenant = 'a'", "set autocommit = 0",
-	"set session transaction read only", "set default_transaction_read_only to off", "select set_config('a.b', $1, true)",
-	"select pg_advisory_lock(1)", "select @a := 1", "select 1 into #t", "create temp table t (a int)", "alter session set a = 1",
-	"alter table t add a int", "use other", "discard all", "lock tables t write", "listen a", "copy t from stdin", "pragma a",
-	"call p()", "/*!40101 set names utf8 */", "(select 1)", "-- a\nbegin", `select 'a\'`, "select $$a$$", "select '", "\xff",
+	"", "select 1", "select 'now', $1", "with a as (select 1) insert into t select * from a",
+	"insert into t values (1) returning id", "begin", "begin read only", "begin null", "start transaction",
+	"xa start 'a'", "commit", "commit and chain", "end", "end if", "rollback", "rollback to a", "savepoint a",
+	"set search_path = a, b", "set local app.tenant = 'a'", "set autocommit = 0", "set session transaction read only",
+	"set default_transaction_read_only to off", "select set_config('a.b', $1, true)", "select pg_advisory_lock(1)",
+	"select @a := 1", "select 1 into #t", "create temp table t (a int)", "alter session set a = 1",
+	"alter table t add a int", "use other", "discard all", "lock tables t write", "listen a", "copy t from stdin",
+	"pragma a", "call p()", "/*!40101 set names utf8 */", "(select 1)", "-- a\nbegin", `select 'a\'`, "select $$a$$",
+	"select '", "\xff",
 }
 
 // scanResult holds the result of every exported function for one query.
@@ -103,7 +105,10 @@ func FuzzScriptCombinesEffectsOfItsStatements(f *testing.F) {
 		firstEffect, secondEffect, effect := ScanEffect(first), ScanEffect(second), ScanEffect(script)
 		const dependsOnOrder = Ends | LoneCommit | MayBegin
 		assert.Zero(t, (firstEffect|secondEffect)&^dependsOnOrder&^effect, "effects missing from the script")
-		assert.Zero(t, effect&dependsOnOrder&^(firstEffect|secondEffect), "the script ends a transaction, but no statement does")
+		assert.Zero(
+			t, effect&dependsOnOrder&^(firstEffect|secondEffect),
+			"the script ends a transaction, but no statement does",
+		)
 		if secondEffect&(Begins|Ends) == Begins {
 			assert.False(t, effect.Has(Ends), "the second statement leaves a transaction open")
 		}

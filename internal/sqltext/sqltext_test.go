@@ -124,7 +124,9 @@ var effects = map[Effect][]string{
 	},
 	redefine | begin:                    {"begin; create trigger a after insert on t begin select 1; end;"},
 	redefine | controlsTx | MayRollBack: {"create procedure p() begin select 1; commit; end"},
-	redefine | Alters:                   {"alter table t add b int", "alter system set default_transaction_read_only = on"},
+	redefine | Alters: {
+		"alter table t add b int", "alter system set default_transaction_read_only = on",
+	},
 }
 
 func TestScanEffectClassifiesEachQuery(t *testing.T) {
@@ -132,16 +134,22 @@ func TestScanEffectClassifiesEachQuery(t *testing.T) {
 	for expected, queries := range effects {
 		for _, query := range queries {
 			assert.Equal(t, expected, ScanEffect(query), query)
-			assert.Equal(t, []Effect{expected, expected}, []Effect{cache.Scan(query).Effect, cache.Scan(query).Effect}, query)
+			assert.Equal(
+				t, []Effect{expected, expected}, []Effect{cache.Scan(query).Effect, cache.Scan(query).Effect}, query,
+			)
 		}
 	}
 }
 
 func TestDetectFormClassifiesEachQuery(t *testing.T) {
 	for expected, queries := range map[Form][]string{
-		Opaque: {"", "call p()", "select 1; select 2", "drop table t", "commit", "explain select 1", "copy t from stdin"},
-		Query:  {"select 1", "select ';'", "with a as (select 1) delete from t", "insert into t values (1)RETURNING(id)"},
-		Write:  {"insert into t values (1);\n", "update t set returning_at = 1", "MERGE into t"},
+		Opaque: {
+			"", "call p()", "select 1; select 2", "drop table t", "commit", "explain select 1", "copy t from stdin",
+		},
+		Query: {
+			"select 1", "select ';'", "with a as (select 1) delete from t", "insert into t values (1)RETURNING(id)",
+		},
+		Write: {"insert into t values (1);\n", "update t set returning_at = 1", "MERGE into t"},
 	} {
 		for _, query := range queries {
 			assert.Equal(t, expected, DetectForm(query), query)

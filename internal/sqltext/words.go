@@ -49,7 +49,9 @@ func containsWord(text string, candidates ...string) bool {
 }
 
 func isOneOf(word string, candidates ...string) bool {
-	return slices.ContainsFunc(candidates, func(c string) bool { return len(c) == len(word) && strings.EqualFold(c, word) })
+	return slices.ContainsFunc(
+		candidates, func(c string) bool { return len(c) == len(word) && strings.EqualFold(c, word) },
+	)
 }
 
 func startsWith(text string, candidates ...string) bool {

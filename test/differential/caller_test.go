@@ -38,7 +38,12 @@ type callResult struct {
 }
 
 func (f *fixture) newCaller(db *sql.DB) *caller {
-	return &caller{fixture: f, db: db, mutableContext: &mutableContext{Context: context.Background()}, stmtsByQuery: map[string]*sql.Stmt{}}
+	return &caller{
+		fixture:        f,
+		db:             db,
+		mutableContext: &mutableContext{Context: context.Background()},
+		stmtsByQuery:   map[string]*sql.Stmt{},
+	}
 }
 
 // executor is a sql.DB, sql.Conn or sql.Tx.
@@ -220,7 +225,9 @@ func (c *caller) runStatement(r request, s statement) {
 	if err == nil {
 		err = c.execute(ctx, r.executor, s, query, args...)
 	}
-	c.results = append(c.results, callResult{boundQuery, err, r.Scope == onConn && getTenant(ctx) == "", r.executor != c.db})
+	c.results = append(
+		c.results, callResult{boundQuery, err, r.Scope == onConn && getTenant(ctx) == "", r.executor != c.db},
+	)
 }
 
 // execute runs query by the method that s selects.

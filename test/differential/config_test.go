@@ -44,7 +44,8 @@ const (
 	sessionKeyAndReturnHook hookMode = "borrow and return hooks with a session key"
 	// wrapperHook uses no hook of the pool. The wrapper sets the tenant before each ad hoc statement.
 	wrapperHook hookMode = "wrapper's own statement"
-	// driverResetHook uses no hook of the pool. The driver's ResetSession sets the tenant, as with pgx's OptionResetSession.
+	// driverResetHook uses no hook of the pool. The driver's ResetSession sets the tenant, as with pgx's
+	// OptionResetSession.
 	driverResetHook hookMode = "driver's ResetSession"
 )
 

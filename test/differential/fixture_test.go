@@ -39,8 +39,14 @@ type fixture struct {
 }
 
 func newFixture(c config) *fixture {
-	f := &fixture{config: c, callerCount: 1, server: fake.NewStateful(c.Interfaces), allowedTenants: map[string][]string{}}
-	for _, op := range []fake.Op{fake.Ping, fake.Prepare, fake.CloseStmt, fake.Exec, fake.Query, fake.Begin, fake.Rollback} {
+	f := &fixture{
+		config:         c,
+		callerCount:    1,
+		server:         fake.NewStateful(c.Interfaces),
+		allowedTenants: map[string][]string{},
+	}
+	delayedOps := []fake.Op{fake.Ping, fake.Prepare, fake.CloseStmt, fake.Exec, fake.Query, fake.Begin, fake.Rollback}
+	for _, op := range delayedOps {
 		f.server.SetFault(op, f.delayReply)
 	}
 	f.server.SetFault(fake.Commit, f.handleCommit)

@@ -36,7 +36,8 @@ func (m *model) runStep(s step, observed stepObservation) {
 	c := m.caller
 	session, _ := c.server.GetSession(c.getLastConnID())
 	// A wrapper that hides IsValid and ResetSession makes two consecutive sql.Conns look like one.
-	isSameConn := (s.Scope == onConn || s.Scope == onUnclosedConn) && c.config.Wrapper.HidesCallerChange() && observed.reusedDriverConn
+	isSameConn := (s.Scope == onConn || s.Scope == onUnclosedConn) && c.config.Wrapper.HidesCallerChange() &&
+		observed.reusedDriverConn
 	changesKey := c.config.Hooks.hasKey() && s.Tenant != m.sessionKey
 	if session.InTx && m.isTxOnConn && !isSameConn || session.InTx && changesKey {
 		c.server.AbortTx(c.getLastConnID())

@@ -79,7 +79,9 @@ const (
 	insertBatch event = "20 inserts"
 )
 
-var commonEvents = []event{idle2Seconds, lateReply, idleThenLateReply, idle11Minutes, idle31Minutes, busy32Minutes, pingFirst, insertBatch}
+var commonEvents = []event{
+	idle2Seconds, lateReply, idleThenLateReply, idle11Minutes, idle31Minutes, busy32Minutes, pingFirst, insertBatch,
+}
 
 // The programs use lower case, which distinguishes their SQL from that of the pool and the hooks.
 const (
@@ -100,18 +102,19 @@ var basicSQL = []string{
 
 var (
 	postgresStateSQL = []string{
-		"set search_path = one", "set search_path = two", "set local search_path = three", "set statement_timeout = 5000",
-		"select set_config('app.mode', 'batch', false)", "listen jobs", "call set_variable(mode, batch)",
-		"set default_transaction_read_only = on", "set default_transaction_read_only = off", "begin read only",
+		"set search_path = one", "set search_path = two", "set local search_path = three",
+		"set statement_timeout = 5000", "select set_config('app.mode', 'batch', false)", "listen jobs",
+		"call set_variable(mode, batch)", "set default_transaction_read_only = on",
+		"set default_transaction_read_only = off", "begin read only",
 		"set session characteristics as transaction read only",
 		"select pg_advisory_lock(1)", "select pg_try_advisory_lock(2)", "select pg_advisory_unlock(1)",
 		"create temp table scratch (id int)", "insert into scratch values (?)",
 	}
 	mysqlStateSQL = []string{
-		"use one", "use two", "set @mode = 1", "call set_variable(mode, batch)", "start transaction", "start transaction read only",
-		"set session transaction read only", "set session transaction read write",
-		"select get_lock('job', 10)", "select release_lock('job')",
-		"create temporary table scratch (id int)", "insert into scratch values (?)",
+		"use one", "use two", "set @mode = 1", "call set_variable(mode, batch)", "start transaction",
+		"start transaction read only", "set session transaction read only", "set session transaction read write",
+		"select get_lock('job', 10)", "select release_lock('job')", "create temporary table scratch (id int)",
+		"insert into scratch values (?)",
 	}
 	// stateSQLByDriver holds the statements that create or use session state.
 	stateSQLByDriver = map[string][]string{

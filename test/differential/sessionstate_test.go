@@ -33,7 +33,9 @@ func TestSequentialProgramKeepsSessionStateAsDatabaseSQLDoes(t *testing.T) {
 
 func drawSequentialProgram(t *rapid.T, c config) program {
 	space := programSpace{
-		scopes:        []scope{onDB, onConn, onDB, onConn, inCommittedTx, inRolledBackTx, inReadOnlyTx, inFailingTx, thenPanic},
+		scopes: []scope{
+			onDB, onConn, onDB, onConn, inCommittedTx, inRolledBackTx, inReadOnlyTx, inFailingTx, thenPanic,
+		},
 		tenants:       []string{"a", "b", ""},
 		sql:           rapid.OneOf(rapid.SampledFrom(basicSQL), rapid.SampledFrom(stateSQLByDriver[c.DriverName])),
 		minStatements: 1,
@@ -124,7 +126,8 @@ func (c *caller) formatTrace() (trace []string) {
 
 // isRefusedCommit reports whether a raw COMMIT failed with an error that says its transaction was rolled back.
 func (r callResult) isRefusedCommit() bool {
-	return isCommitSQL(r.call) && r.err != nil && !errors.Is(r.err, driver.ErrBadConn) && strings.Contains(r.err.Error(), "rolled back")
+	return isCommitSQL(r.call) && r.err != nil && !errors.Is(r.err, driver.ErrBadConn) &&
+		strings.Contains(r.err.Error(), "rolled back")
 }
 
 // findDifference describes the first difference between two traces, or returns "".

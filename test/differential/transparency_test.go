@@ -45,24 +45,36 @@ func (s testValuer) Value() (driver.Value, error) {
 func newArgument(key string, out *string) any {
 	return map[string]any{
 		"int": 7, "text": "seven", "null": nil, "bytes": []byte{7}, "time": time.Unix(7, 0), "kind": celsius(7),
-		"named": sql.Named("n", 7), "valuer": testValuer{true}, "bad valuer": testValuer{}, "nil valuer": (*testValuer)(nil),
-		"point": fake.Point{X: 7}, "hint": fake.Hint{}, "out": sql.Out{Dest: out}, "unsupported": sql.Named("u", struct{}{}),
+		"named": sql.Named("n", 7), "valuer": testValuer{true}, "bad valuer": testValuer{},
+		"nil valuer": (*testValuer)(nil),
+		"point":      fake.Point{X: 7}, "hint": fake.Hint{}, "out": sql.Out{Dest: out},
+		"unsupported": sql.Named("u", struct{}{}),
 	}[key]
 }
 
 var valuePrograms = rapid.SliceOfN(rapid.Custom(func(t *rapid.T) valueStep {
 	return valueStep{
-		Scope: rapid.SampledFrom([]string{"db", "db", "conn", "commit", "rollback", "cancel", "read-only"}).Draw(t, "scope"),
+		Scope: rapid.SampledFrom([]string{"db", "db", "conn", "commit", "rollback", "cancel", "read-only"}).
+			Draw(t, "scope"),
 		Statements: rapid.SliceOfN(rapid.Custom(func(t *rapid.T) valueStatement {
 			args := rapid.SliceOfN(rapid.SampledFrom([]string{
 				"int", "text", "null", "bytes", "time", "kind", "named", "valuer",
 				"bad valuer", "nil valuer", "point", "hint", "out", "unsupported",
 			}), 0, 2).Draw(t, "args")
 			placeholderCount := rapid.SampledFrom([]int{len(args), len(args), len(args), 1}).Draw(t, "marks")
-			verb := rapid.SampledFrom([]string{"select", "update", "call", "alter", "select constraint", "select unclassified", "select fails_in_next", "update dead"})
+			verb := rapid.SampledFrom(
+				[]string{
+					"select", "update", "call", "alter", "select constraint", "select unclassified",
+					"select fails_in_next", "update dead",
+				},
+			)
 			return valueStatement{
-				SQL: verb.Draw(t, "verb") + strings.Repeat(" ?", placeholderCount), Args: args,
-				IsQuery: rapid.Bool().Draw(t, "query"), IsPrepared: rapid.Bool().Draw(t, "prepared"), RowCount: rapid.IntRange(0, 5).Draw(t, "rows"),
+				SQL:  verb.Draw(t, "verb") + strings.Repeat(" ?", placeholderCount),
+				Args: args,
+				IsQuery: rapid.Bool().
+					Draw(t, "query"),
+				IsPrepared: rapid.Bool().Draw(t, "prepared"),
+				RowCount:   rapid.IntRange(0, 5).Draw(t, "rows"),
 			}
 		}), 1, 4).Draw(t, "statements"),
 	}
@@ -74,9 +86,12 @@ func TestSequentialProgramGetsSameValuesAndErrorsAsUnderDatabaseSQL(t *testing.T
 	rapid.Check(t, func(t *rapid.T) {
 		c, program := drawConfig(t, noHooks), valuePrograms.Draw(t, "program")
 		// The other drivers and options change the driver calls, by design.
-		c.DriverName, c.InitialSize = rapid.SampledFrom([]string{"", "postgres", "mysql", "sqlite"}).Draw(t, "driver name"), 0
+		c.DriverName, c.InitialSize = rapid.SampledFrom([]string{"", "postgres", "mysql", "sqlite"}).
+			Draw(t, "driver name"),
+			0
 		for i, step := range program {
-			// Under this wrapper database/sql discards the connection of a cancelled transaction, with or without the pool.
+			// Under this wrapper database/sql discards the connection of a cancelled transaction, with or without the
+			// pool.
 			if step.Scope == "cancel" && c.Wrapper.HidesResetSession && !c.Wrapper.HidesIsValid {
 				program[i].Scope = "rollback"
 			}
@@ -119,7 +134,8 @@ func runValueProgram(t *rapid.T, server *fake.Server, db *sql.DB, program []valu
 		switch {
 		case strings.Contains(call.SQL, "constraint"):
 			return fake.SQLError("23505")
-		case strings.Contains(call.SQL, "unclassified"), call.Op == fake.Next && strings.Contains(call.SQL, "fails_in_next"):
+		case strings.Contains(call.SQL, "unclassified"),
+			call.Op == fake.Next && strings.Contains(call.SQL, "fails_in_next"):
 			return errors.New("unclassified")
 		case strings.Contains(call.SQL, "dead"):
 			server.FailCalls(fake.Rollback, driver.ErrBadConn)
@@ -207,7 +223,9 @@ func (r *traceRecorder) runStatement(ctx context.Context, e executor, s valueSta
 }
 
 // prepare reuses the statements of the sql.DB in later steps, and in transactions.
-func (r *traceRecorder) prepare(ctx context.Context, e executor, query string) (stmt *sql.Stmt, closeStmt func(), err error) {
+func (r *traceRecorder) prepare(
+	ctx context.Context, e executor, query string,
+) (stmt *sql.Stmt, closeStmt func(), err error) {
 	stmt, isPrepared := r.stmtsByQuery[query]
 	tx, inTx := e.(*sql.Tx)
 	switch {
@@ -235,7 +253,10 @@ func (r *traceRecorder) readRows(rows *sql.Rows, rowCount int) {
 		r.recordValues(conn, echo)
 		types, _ := rows.ColumnTypes()
 		for _, c := range types {
-			r.recordValues(c.Name(), c.DatabaseTypeName(), c.ScanType().String(), fmt.Sprint(c.Length()), fmt.Sprint(c.Nullable()), fmt.Sprint(c.DecimalSize()))
+			r.recordValues(
+				c.Name(), c.DatabaseTypeName(), c.ScanType().String(), fmt.Sprint(c.Length()),
+				fmt.Sprint(c.Nullable()), fmt.Sprint(c.DecimalSize()),
+			)
 		}
 	}
 	r.recordError(rows.Close())

@@ -23,7 +23,8 @@ func TestAutoPrepareCachesStatementsOnlyOnDriversThatBenefit(t *testing.T) {
 		interfaces  fake.InterfaceSet
 		cachedCount int
 	}{
-		{"postgres", fake.Full, 2}, {"postgres", fake.NoContext, 2}, {"oracle", fake.NoValidator, 2}, {"sqlite", fake.NoPing, 2},
+		{"postgres", fake.Full, 2}, {"postgres", fake.NoContext, 2}, {"oracle", fake.NoValidator, 2},
+		{"sqlite", fake.NoPing, 2},
 		{"mysql", fake.SkipsArgs, 2}, {"mysql", fake.Full, 0}, // fake.Full is MySQL with interpolateParams.
 		{"pgx", fake.Full, 0}, {"sqlserver", fake.Minimal, 0}, {"clickhouse", fake.Full, 0}, {"sqlmock", fake.Full, 0},
 		{"", fake.Full, 0}, {"", fake.SkipsArgs, 0},
@@ -44,7 +45,10 @@ func TestAutoPrepareCachesStatementsOnlyOnDriversThatBenefit(t *testing.T) {
 
 				f.mustQuery()
 				f.mustExec("call p(?)", 1)
-				assert.Zero(f, f.server.GetState().Stmts, "neither statement is cached, and the procedure may have changed name resolution")
+				assert.Zero(
+					f, f.server.GetState().Stmts,
+					"neither statement is cached, and the procedure may have changed name resolution",
+				)
 			})
 		})
 	}
@@ -54,8 +58,9 @@ func TestAutoPrepareDoesNotCacheStatementsUnsafeToReuse(t *testing.T) {
 	runWithInterfaceSet(t, fake.SkipsArgs, func(f *fixture) {
 		f.openPool(pool.WithAutoPrepare(), withDriver("mysql"))
 		for query, arg := range map[string]any{
-			"insert into t values (?, 'now')": 1, "update t set a = ? where b < 'Yesterday'": 1, "update t set a = ? + @n": 1,
-			"select ?": 1, "update t set a = ?; delete from t": 1, "update t set a = ?": []int{1},
+			"insert into t values (?, 'now')": 1, "update t set a = ? where b < 'Yesterday'": 1,
+			"update t set a = ? + @n": 1,
+			"select ?":                1, "update t set a = ?; delete from t": 1, "update t set a = ?": []int{1},
 		} {
 			f.mustExec(query, arg)
 			assert.Zero(f, f.server.GetState().Stmts, query)

@@ -234,7 +234,9 @@ func TestPoolInAPoolIsAnError(t *testing.T) {
 		"with a wrapper": func(c *pool.Connector) driver.Connector { return fakewrapper.Config{}.Wrap(c) },
 		"with a wrapper that drops the context": func(c *pool.Connector) driver.Connector {
 			wrapper := fakewrapper.Config{}.Wrap(c)
-			return connectFunc(func(context.Context) (driver.Conn, error) { return wrapper.Connect(context.Background()) })
+			return connectFunc(
+				func(context.Context) (driver.Conn, error) { return wrapper.Connect(context.Background()) },
+			)
 		},
 	}, func(f *fixture, wrap func(*pool.Connector) driver.Connector) {
 		f.openPool()

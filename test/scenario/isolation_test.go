@@ -68,12 +68,15 @@ func TestQueuedSQLConnWithoutItsContextGetsAnError(t *testing.T) {
 		hasTenant, expectsFail bool
 	}
 	runCases(t, map[string]testCase{
-		"session key":               {newKeyedTenantOptions(), false, true},
-		"hooks":                     {newTenantHooks(), false, true},
-		"session key, with tenant":  {newKeyedTenantOptions(), true, false},
-		"hooks, with tenant":        {newTenantHooks(), true, false},
-		"a hook that reads nothing": {[]pool.Option{pool.WithBorrowHook(func(context.Context, pool.Session) error { return nil })}, false, false},
-		"no hooks":                  {nil, false, false},
+		"session key":              {newKeyedTenantOptions(), false, true},
+		"hooks":                    {newTenantHooks(), false, true},
+		"session key, with tenant": {newKeyedTenantOptions(), true, false},
+		"hooks, with tenant":       {newTenantHooks(), true, false},
+		"a hook that reads nothing": {
+			[]pool.Option{pool.WithBorrowHook(func(context.Context, pool.Session) error { return nil })}, false,
+			false,
+		},
+		"no hooks": {nil, false, false},
 	}, func(f *fixture, c testCase) {
 		f.openPool(c.opts...)
 		f.db.SetMaxOpenConns(1)
@@ -134,7 +137,9 @@ func TestPerRequestLoginInContextIsRefused(t *testing.T) {
 	})))
 	defer db.Close()
 	for range 2 { // The first borrow opens the connection.
-		assert.ErrorContains(t, db.PingContext(context.WithValue(t.Context(), loginKey{}, "scott")), fmt.Sprintf("%T", loginKey{}))
+		assert.ErrorContains(
+			t, db.PingContext(context.WithValue(t.Context(), loginKey{}, "scott")), fmt.Sprintf("%T", loginKey{}),
+		)
 	}
 	assert.Zero(t, pingCount)
 	for _, key := range []any{tenantKey{}, loggerKey{}, fake.Hint{}} {

@@ -149,8 +149,10 @@ func TestFailedCheckOfConnInRawTxIsTheCallersError(t *testing.T) {
 		expectedErr error
 	}
 	runCases(t, map[string]failure{
-		"check timeout":                      {delayBy(time.Hour), context.DeadlineExceeded},
-		"network error":                      {func(fake.Call) error { return io.ErrUnexpectedEOF }, io.ErrUnexpectedEOF},
+		"check timeout": {delayBy(time.Hour), context.DeadlineExceeded},
+		"network error": {
+			func(fake.Call) error { return io.ErrUnexpectedEOF }, io.ErrUnexpectedEOF,
+		},
 		"ErrBadConn, retried without a pool": {func(fake.Call) error { return driver.ErrBadConn }, nil},
 	}, func(f *fixture, c failure) {
 		f.openPool(withDriver("postgres"))
@@ -196,7 +198,11 @@ func TestBusyStatefulConnOutlivesDefaultMaxLifetime(t *testing.T) {
 
 func TestExplicitRetirementClosesStatefulConn(t *testing.T) {
 	runCases(t, map[string]pool.Option{
-		"WithIdleTimeout": pool.WithIdleTimeout(time.Minute), "WithMaxLifetime": pool.WithMaxLifetime(time.Minute), "Refresh": nil,
+		"WithIdleTimeout": pool.WithIdleTimeout(
+			time.Minute,
+		),
+		"WithMaxLifetime": pool.WithMaxLifetime(time.Minute),
+		"Refresh":         nil,
 	}, func(f *fixture, option pool.Option) {
 		if option == nil {
 			f.openPool(withDriver("postgres"))
@@ -225,14 +231,17 @@ func TestSuspectStatefulConnIsKeptWhenDriverCannotPing(t *testing.T) {
 }
 
 func TestOtherSessionKeysAvoidConnInRawTx(t *testing.T) {
-	runCases(t, map[string]pool.ReuseOrder{"LIFO": pool.LIFO, "FIFO": pool.FIFO}, func(f *fixture, order pool.ReuseOrder) {
-		f.openWarmPool(2, append(newKeyedTenantOptions(), pool.WithReuseOrder(order))...)
-		expectedConn := f.beginRawTx(withTenant(f.Context(), "a"))
-		for _, tenant := range []string{"b", "c", "b", "d", "c", "b"} {
-			require.NotEqual(f, expectedConn, f.queryAsTenant(tenant))
-		}
-		assert.Equal(f, expectedConn, f.queryAsTenant("a"))
-	})
+	runCases(
+		t, map[string]pool.ReuseOrder{"LIFO": pool.LIFO, "FIFO": pool.FIFO},
+		func(f *fixture, order pool.ReuseOrder) {
+			f.openWarmPool(2, append(newKeyedTenantOptions(), pool.WithReuseOrder(order))...)
+			expectedConn := f.beginRawTx(withTenant(f.Context(), "a"))
+			for _, tenant := range []string{"b", "c", "b", "d", "c", "b"} {
+				require.NotEqual(f, expectedConn, f.queryAsTenant(tenant))
+			}
+			assert.Equal(f, expectedConn, f.queryAsTenant("a"))
+		},
+	)
 }
 
 func TestHungCheckOfRetiredStatefulConnDoesNotBlockCallers(t *testing.T) {

@@ -107,7 +107,10 @@ func TestWrapperKeepsSQLConnOnOneSession(t *testing.T) {
 		stmt, err := conn.PrepareContext(f.Context(), "select 1")
 		require.NoError(f, err)
 		var sessions [3]int
-		require.NoError(f, errors.Join(conn.PingContext(f.Context()), stmt.QueryRow().Scan(&sessions[0], new(string)), stmt.Close()))
+		require.NoError(
+			f,
+			errors.Join(conn.PingContext(f.Context()), stmt.QueryRow().Scan(&sessions[0], new(string)), stmt.Close()),
+		)
 		assert.NotEqual(f, sessions[0], f.mustQuery())
 		require.NoError(f, conn.QueryRowContext(f.Context(), "select 1").Scan(&sessions[1], new(string)))
 		require.NoError(f, conn.Raw(func(raw any) error { sessions[2] = f.getConnID(raw.(driver.Conn)); return nil }))

@@ -49,7 +49,8 @@ var statementRules = []statementRule{
 	}),
 	newRule(`rollback to savepoint \w+`, func(s *session, _ []string) error {
 		if s.tx != nil && s.tx.savepoint != nil {
-			s.settings, s.tx.pendingRows = s.tx.savepoint.settings.clone(), s.tx.pendingRows[:s.tx.savepoint.pendingRowCount]
+			s.settings = s.tx.savepoint.settings.clone()
+			s.tx.pendingRows = s.tx.pendingRows[:s.tx.savepoint.pendingRowCount]
 		}
 		return nil
 	}),
@@ -71,8 +72,14 @@ var statementRules = []statementRule{
 	newRule(`select set_tenant\('(\w*)'\)`, func(s *session, groups []string) error {
 		return setVariable(s, []string{"app.tenant", groups[0]})
 	}),
-	newRule(`use (\w+)`, func(s *session, groups []string) error { return setVariable(s, []string{"database", groups[0]}) }),
-	newRule(`listen (\w+)`, func(s *session, groups []string) error { return setVariable(s, []string{"channel", groups[0]}) }),
+	newRule(
+		`use (\w+)`,
+		func(s *session, groups []string) error { return setVariable(s, []string{"database", groups[0]}) },
+	),
+	newRule(
+		`listen (\w+)`,
+		func(s *session, groups []string) error { return setVariable(s, []string{"channel", groups[0]}) },
+	),
 	newRule(`select (?:pg_advisory_lock|pg_try_advisory_lock|get_lock)\(([^,)]+).*`, acquireLock),
 	newRule(`select (?:pg_advisory_unlock|release_lock)\((.+)\)`, func(s *session, groups []string) error {
 		delete(s.locks, groups[0])
