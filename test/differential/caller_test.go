@@ -197,7 +197,7 @@ func (c *caller) runStatement(r request, s statement) {
 	case r.executor != c.db && (s.OmitsTenant || r.Tenant == ""):
 		ctx, allowedTenants = context.Background(), slices.Clone(*r.tenants)
 	}
-	if r.Scope == onConn && c.canLoseConnContext(s) {
+	if r.Scope == onConn && c.canLoseConnContext(s) || c.canResetWithOpenersContext() {
 		allowedTenants = append(allowedTenants, "")
 	}
 	if r.Context == deadlineContext {

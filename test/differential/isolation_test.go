@@ -51,8 +51,7 @@ func checkIsolation(t *rapid.T, callerCount int) {
 	if c.HasWrapper && c.Hooks.hasKey() {
 		c.Wrapper.CallsOnGoroutine = drawRarely(t, "calls on a goroutine")
 		c.Wrapper.CachesStatements = drawRarely(t, "caches statements")
-		// With only some calls on a goroutine, one of those may fail unsent after a reclaim.
-		c.Wrapper.HidesContexts = drawRarely(t, "hides contexts") && !c.Wrapper.CallsOnGoroutine
+		c.Wrapper.HidesContexts = drawRarely(t, "hides contexts")
 		c.Wrapper.HidesIsValid = c.Wrapper.HidesIsValid || c.Wrapper.HidesContexts
 	}
 	programs := rapid.SliceOfN(space.newGenerator(), callerCount, callerCount).Draw(t, "programs")
@@ -110,12 +109,17 @@ func (c *caller) checkErrors() {
 		case canFillPool && errors.Is(result.err, pool.ErrLimitReached):
 		case c.canWaitInSQLDB() && result.lacksTenant && strings.Contains(result.err.Error(), "SetMaxOpenConns"):
 		case isConnClosed && errors.Is(result.err, sql.ErrConnDone):
-		case c.isExpectedKeyRefusal(result):
+		case c.isExpectedKeyRefusal(result), c.mayHideNewCaller() && errors.Is(result.err, driver.ErrBadConn):
 			isConnClosed = errors.Is(result.err, driver.ErrBadConn)
 		default:
 			c.addViolation("%q returned an unexpected error: %v", result.call, result.err)
 		}
 	}
+}
+
+// mayHideNewCaller reports whether a call after a reclaim can show no new caller, and so fail unsent.
+func (c *caller) mayHideNewCaller() bool {
+	return c.config.Wrapper.CallsOnGoroutine && c.config.Wrapper.HidesCallerChange()
 }
 
 // isExpectedKeyRefusal reports whether the call was refused because of its session key. A call on the sql.DB

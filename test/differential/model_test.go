@@ -109,3 +109,9 @@ func (c *caller) canLoseConnContext(s statement) bool {
 	isWaitHidden := (c.config.Wrapper.ConnectsOnGoroutine || c.config.Wrapper.CallsOnGoroutine) && c.canWaitInSQLDB()
 	return s.OmitsTenant && (isWaitHidden || c.config.Wrapper.HidesCallerChange())
 }
+
+// canResetWithOpenersContext reports whether the pool can mistake sql.DB's background opener for a caller.
+// Under database/sql too, the driver then gets no caller's context before the first statement.
+func (c *caller) canResetWithOpenersContext() bool {
+	return c.config.Hooks == driverResetHook && c.config.Wrapper.ConnectsOnGoroutine && c.canWaitInSQLDB()
+}
