@@ -45,7 +45,8 @@ func (h *Handle) trackCaller(ctx context.Context, site caller.CallSite) {
 	}
 	previous := h.lastCaller
 	switch {
-	case site == caller.Tx: // A wrapper's own call, after the commit.
+	case site == caller.Tx: // A wrapper's own call, after the commit. Its failure would fail a committed sql.Tx.
+		return
 	case site.IsOnDB():
 		h.lastCaller = dbCaller
 	case site.IsOnConn():

@@ -188,3 +188,35 @@ func TestFailedCommitOfTxThatWrapperBeginsInSQLIsRolledBack(t *testing.T) {
 		assert.Equal(f, 1, f.server.CountCalls(fake.Connect))
 	})
 }
+
+// cleanupConn sends a statement after each commit.
+type cleanupConn struct{ poolConn }
+
+type cleanupTx struct {
+	driver.Tx
+	conn poolConn
+}
+
+func (c cleanupConn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {
+	tx, err := c.poolConn.BeginTx(ctx, opts)
+	return cleanupTx{tx, c.poolConn}, err
+}
+
+func (t cleanupTx) Commit() error {
+	if err := t.Tx.Commit(); err != nil {
+		return err
+	}
+	return getError(t.conn.ExecContext(context.Background(), "reset role", nil))
+}
+
+func TestWrappersStatementAfterCommitRunsOnConnThatIsDueToClose(t *testing.T) {
+	runCases(t, wrappers, func(f *fixture, config fakewrapper.Config) {
+		f.openPool()
+		f.wrapConns(config, func(conn poolConn) poolConn { return cleanupConn{conn} })
+		tx, err := f.db.Begin()
+		require.NoError(f, err)
+		f.pool.Refresh()
+		assert.NoError(f, tx.Commit())
+		assert.Equal(f, 2, f.mustQuery())
+	})
+}
