@@ -3,6 +3,7 @@ package poolcluster_test
 import (
 	"context"
 	"database/sql/driver"
+	"sync"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -345,5 +346,73 @@ func TestLogReportsEachChangeOnce(t *testing.T) {
 			`level=WARN msg="poolcluster: there is no primary" pool=host1 member=host1 ` +
 				`reason="it answered as read-only"`,
 		}, f.logs.takeClusterLines())
+	})
+}
+
+type tenantKey struct{}
+
+func withTenant(tenant string) context.Context {
+	return context.WithValue(unmarked, tenantKey{}, tenant)
+}
+
+func getTenant(ctx context.Context) string {
+	tenant, _ := ctx.Value(tenantKey{}).(string)
+	return tenant
+}
+
+// failOverDuringHook opens the cluster with a session key, and replaces host 0 during the first borrow hook
+// for tenant b. Host 0 has recovered when that hook returns.
+func (f *fixture) failOverDuringHook() {
+	replacePrimary := sync.OnceFunc(func() {
+		f.hosts[0].Freeze()
+		f.hosts[1].Promote()
+		time.Sleep(recoveryTime)
+		f.hosts[0].Recover()
+	})
+	hook := func(ctx context.Context, _ pool.Session) error {
+		if getTenant(ctx) == "b" {
+			replacePrimary()
+		}
+		return nil
+	}
+	f.poolOptions = []pool.Option{pool.WithSessionKey(getTenant), pool.WithBorrowHook(hook)}
+	f.open()
+}
+
+func TestConnThatChangesKeyDuringFailoverSendsNothingToReplacedPrimary(t *testing.T) {
+	runUnderEachWrapper(t, func(f *fixture) {
+		f.failOverDuringHook()
+		conn, err := f.db.Conn(withTenant("a"))
+		require.NoError(f, err)
+		defer conn.Close()
+		_, err = conn.ExecContext(withTenant("b"), fakecluster.Insert, int64(1))
+		assert.ErrorContains(f, err, "the call was not sent")
+		assert.Empty(f, f.hosts[0].GetCalls())
+	})
+}
+
+func TestWriteThatChangesKeyDuringFailoverReachesNewPrimary(t *testing.T) {
+	runUnderEachWrapper(t, func(f *fixture) {
+		f.failOverDuringHook()
+		f.read(withTenant("a"))
+		host, err := f.tryWrite(withTenant("b"))
+		require.NoError(f, err)
+		assert.Equal(f, 1, host)
+	})
+}
+
+func TestWriteThatChangesKeyLeavesUnresponsivePrimary(t *testing.T) {
+	runUnderEachWrapper(t, func(f *fixture) {
+		hook := func(ctx context.Context, s pool.Session) error { return s.Exec(ctx, fakecluster.Insert, 0) }
+		f.poolOptions = []pool.Option{pool.WithSessionKey(getTenant), pool.WithBorrowHook(hook)}
+		f.open()
+		f.read(withTenant("a"))
+		f.hosts[0].Freeze()
+		f.hosts[1].Promote()
+		ctx, cancel := context.WithTimeout(withTenant("b"), recoveryTime)
+		defer cancel()
+		host, err := f.tryWrite(ctx)
+		require.NoError(f, err)
+		assert.Equal(f, 1, host)
 	})
 }

@@ -76,9 +76,16 @@ func (h *Handle) matchKey(ctx context.Context) error {
 	case s.borrow.leftState:
 		return h.refuse(errOtherKeyWithState)
 	}
-	h.returnSession()
+	if h.lastCaller == dbCaller {
+		h.endBorrowForNewCaller(nil) // A cluster then chooses again, while a sql.Conn stays on its member.
+	} else {
+		h.returnSession()
+	}
 	err := h.borrowSession(ctx)
-	if err != nil && (h.isDirect || h.lastCaller == connCaller) {
+	if err == nil {
+		return h.matchMember(ctx) // A failover may have happened during the wait.
+	}
+	if h.isDirect || h.lastCaller == connCaller {
 		h.borrowContext = ctx // A later call of this sql.Conn belongs to the new key, even if it has none.
 	}
 	return err
