@@ -77,7 +77,7 @@ func (h *Handle) matchKey(ctx context.Context) error {
 		return h.refuse(errOtherKeyWithState)
 	}
 	if h.lastCaller == dbCaller {
-		h.endBorrowForNewCaller(nil) // A cluster then chooses again, while a sql.Conn stays on its member.
+		h.endBorrowForNewCaller() // A cluster then chooses again, while a sql.Conn stays on its member.
 	} else {
 		h.returnSession()
 	}

@@ -62,10 +62,10 @@ func (h *Handle) trackCaller(ctx context.Context, site caller.CallSite) {
 	isNewCaller := hasChangedKind || isInWrappersReset || site == caller.DBPing
 	switch {
 	case previous != unknownCaller && isNewCaller:
-		h.endBorrowForNewCaller(nil)
+		h.endBorrowForNewCaller()
 	case h.session == nil:
 	case previous == dbCaller && h.hasNewMark(ctx):
-		h.endBorrowForNewCaller(nil)
+		h.endBorrowForNewCaller()
 	case previous == dbCaller && (h.isDueToReturn() || h.isDueToReroute(ctx)):
 		h.interrupt()
 	}
@@ -100,7 +100,8 @@ func (h *Handle) ResetSession(ctx context.Context) error {
 		return sql.ErrConnDone
 	}
 	h.lastCaller = unknownCaller
-	h.endBorrowForNewCaller(ctx)
+	h.endBorrowForNewCaller()
+	h.borrowContext = ctx
 	// sql.DB retries a refusal here, but not at the first call of a sql.Conn. After a failed borrow, that call
 	// borrows again and returns the error.
 	if h.hasConnectStatements && h.borrowAtCall(ctx) == nil {
@@ -118,13 +119,13 @@ func (h *Handle) checkConnectStatements() error {
 	return nil
 }
 
-// endBorrowForNewCaller lets the next call borrow again. ctx is the new caller's, or nil if that is unknown.
-func (h *Handle) endBorrowForNewCaller(ctx context.Context) {
+// endBorrowForNewCaller lets the next call borrow again.
+func (h *Handle) endBorrowForNewCaller() {
 	h.logRetention()
 	h.returnSession()
 	h.isInterrupted = false
 	h.isReused = true
-	h.borrowContext = ctx
+	h.borrowContext = nil
 	if h.router != nil {
 		h.shared = nil
 	}
