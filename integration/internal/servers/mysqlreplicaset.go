@@ -66,11 +66,12 @@ func (h *Host) restartWithBinaryLog(serverID int, usesGTIDs bool) error {
 	})
 	h.args = append(h.args, fmt.Sprint("--server-id=", serverID), "--log-bin=binlog", "--relay-log=relay",
 		"--sync-binlog=0", "--read-only")
-	if !h.IsMySQL() {
+	switch {
+	case !h.IsMySQL():
 		h.args = append(h.args, "--log-slave-updates")
-	} else if usesGTIDs {
+	case usesGTIDs:
 		h.args = append(h.args, "--gtid-mode=ON", "--enforce-gtid-consistency=ON")
-	} else {
+	default:
 		h.args = append(h.args, "--gtid-mode=OFF")
 	}
 	return h.Start()
