@@ -62,7 +62,8 @@ func (c *cluster) Borrow(ctx context.Context) (*session.Session, error) {
 		case index != s.Primary && !isFinal(err):
 			requestPoll(c.hosts[index].faults)
 		}
-		call.failed, call.lastErr = append(call.failed, index), err
+		call.failed = append(call.failed, index)
+		call.lastErr = err
 		if index == s.Primary && (isFinal(err) || c.isStillPrimary(&call, index)) {
 			return nil, err
 		}

@@ -75,7 +75,7 @@ func listCallScenarios() []scenario {
 		newThroughputScenario("100,000 rows", pgxConfig, 1, newTableScanCall),
 		newThroughputScenario("Transaction", pgxConfig, 16, newTransactionCall),
 		newThroughputScenario("tx.Stmt", pgxConfig, 16, newTxStmtCall),
-		newThroughputScenario("db.Conn", pgxConfig, 16, newPinnedQueryCall),
+		newThroughputScenario("db.Conn", pgxConfig, 16, newConnQueryCall),
 		newThroughputScenario("One call in ten fails a constraint", pgxConfig, 16, newDuplicateKeyCall),
 		newScenario("10,000 prepared statements, pgx, 16 concurrent", perSecond, throughputRounds, manyStmts),
 	}

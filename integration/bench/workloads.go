@@ -136,7 +136,7 @@ func newTxStmtCall(db *database, driver string) call {
 	})
 }
 
-func newPinnedQueryCall(db *database, driver string) call {
+func newConnQueryCall(db *database, driver string) call {
 	return func(ctx context.Context) error {
 		conn, err := db.Conn(ctx)
 		if err != nil {

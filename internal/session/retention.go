@@ -75,10 +75,15 @@ func (h *Handle) trackCaller(ctx context.Context, site caller.CallSite) {
 // load, a wrapper that also hides ResetSession would otherwise keep it after a rotation or a failover, and
 // keep it from the callers that wait.
 func (h *Handle) isDueToReturn() bool {
-	borrow := &h.session.borrow
-	borrow.callCount++
-	canYield := borrow.callCount >= minCallsBeforeYield
-	return borrow.ownsRawTx || borrow.result.RefusedWrite || h.shared.Pool.IsDueToReturn(h.session, canYield)
+	s := h.session
+	s.borrow.callCount++
+	if s.borrow.ownsRawTx || s.borrow.result.RefusedWrite {
+		return true
+	}
+	// The call may be a wrapper's own, after its caller's write. sql.DB would then repeat that write.
+	mayHaveCommitted := s.borrow.lastEffect != 0 && s.closeReason == Reusable && !s.rawTx.isOpen
+	canYield := s.borrow.callCount >= minCallsBeforeYield
+	return (canYield || !mayHaveCommitted) && h.shared.Pool.IsDueToReturn(s, canYield)
 }
 
 // adoptCaller prepares the borrow for a call on the sql.DB, which may be from a new caller with the same key.

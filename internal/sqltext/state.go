@@ -106,7 +106,8 @@ func scanBody(statement string) (effect Effect) {
 // scanTarget reports state if name starts with SQL Server's # for a temporary
 // table or MySQL's @ for a user variable.
 func scanTarget(name string) Effect {
-	if name = strings.TrimLeft(name, " \t\r\n["); strings.HasPrefix(name, "#") || strings.HasPrefix(name, "@") {
+	name = strings.TrimLeft(name, " \t\r\n[")
+	if strings.HasPrefix(name, "#") || strings.HasPrefix(name, "@") {
 		return LeavesState
 	}
 	return 0

@@ -107,6 +107,32 @@ func TestHooksRunAgainForTheCallAfterASessionChange(t *testing.T) {
 	})
 }
 
+func TestWrappersStatementAfterAWriteDoesNotMakeSQLDBRepeatIt(t *testing.T) {
+	runCases(t, wrapperNames, func(f *fixture, wrapper string) {
+		f.openPool()
+		config := wrappers[wrapper]
+		config.AfterExec = func(ctx context.Context, conn driver.ExecerContext) error {
+			f.pool.Refresh()
+			return getError(conn.ExecContext(ctx, "reset role", nil))
+		}
+		f.wrapDB(config)
+		f.mustExec("insert into t values (1)")
+		assert.Equal(f, 2, f.server.CountCalls(fake.Exec))
+	})
+}
+
+func TestRetainedHandleThatOnlyWritesStillFollowsARefresh(t *testing.T) {
+	runWithFixture(t, func(f *fixture) {
+		f.openUnderWrapper("hides both")
+		f.mustExec("update t")
+		f.pool.Refresh()
+		for range 32 {
+			f.mustExec("update t")
+		}
+		assert.EqualValues(f, 1, f.getStats().Closes[pool.ClosedByRefresh])
+	})
+}
+
 func TestWaiterIsServedWhileOtherCallersKeepReusingRetainedHandles(t *testing.T) {
 	runCases(t, wrapperNames, func(f *fixture, wrapper string) {
 		f.server.SetFault(fake.Query, delayBy(10*ms))

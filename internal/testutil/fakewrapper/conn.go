@@ -123,7 +123,11 @@ func (c *conn) ExecContext(ctx context.Context, query string, args []driver.Name
 		case stmt != nil:
 			return stmt.(driver.StmtExecContext).ExecContext(ctx, args)
 		}
-		return c.fullConn.ExecContext(ctx, query, args)
+		result, err := c.fullConn.ExecContext(ctx, query, args)
+		if afterExec := c.wrapper.Config.AfterExec; err == nil && afterExec != nil {
+			err = afterExec(ctx, c.fullConn)
+		}
+		return result, err
 	})
 }
 

@@ -24,8 +24,8 @@ type Config struct {
 	ExtraFrames         int  // stack frames added to Connect and to each call on a connection
 	CachesStatements    bool // ad hoc calls use one prepared statement for each query and connection
 
-	// AfterConnect and BeforeStatement, if not nil, send the wrapper's own statements.
-	AfterConnect, BeforeStatement func(context.Context, driver.ExecerContext) error
+	// These, if not nil, send the wrapper's own statements.
+	AfterConnect, BeforeStatement, AfterExec func(context.Context, driver.ExecerContext) error
 }
 
 // HidesCallerChange reports whether the pool gets no call between two users of one driver.Conn.
