@@ -35,11 +35,12 @@ func (h *Handle) PrepareContext(ctx context.Context, query string) (driver.Stmt,
 		site = caller.DetectCallSite()
 	}
 	st := &stmt{handle: h, query: query, isOnConn: site.IsOnConn()}
-	switch {
-	case site == caller.Reprepare:
+	switch site {
+	case caller.Reprepare:
 		st.kind = stmtcache.Reprepare
-	case site == caller.DBPrepare:
+	case caller.DBPrepare:
 		st.kind = stmtcache.InitialPrepare
+	default:
 	}
 	err := h.call(func() error {
 		if err := h.ensureSession(ctx, site); err != nil {

@@ -217,6 +217,7 @@ func TestWrappersStatementAfterCommitRunsOnConnThatIsDueToClose(t *testing.T) {
 		require.NoError(f, err)
 		f.pool.Refresh()
 		assert.NoError(f, tx.Commit())
+		f.mustQuery() // Directly after a statement that may have written, a call may still be the wrapper's.
 		assert.Equal(f, 2, f.mustQuery())
 	})
 }
