@@ -138,10 +138,13 @@ func (p *pool) waitForConn(w *waiter) (*pooledConn, error) {
 		return nil, w.err
 	}
 	now := p.clock.Now()
-	p.countTimeoutLocked(now)
-	if w.hasReservedSlot {
+	switch {
+	case errors.Is(context.Cause(w.ctx), session.ErrRerouted): // The call continues elsewhere, so it is no timeout.
+	case w.hasReservedSlot:
+		p.countTimeoutLocked(now)
 		err = p.newNotReadyErrorLocked(err, now.Sub(w.startedAt))
-	} else {
+	default:
+		p.countTimeoutLocked(now)
 		err = p.newLimitErrorLocked(w, err, "the caller's deadline", now)
 		p.raiseStalledSizeLimitLocked(w.startedAt, w.isBackground, now)
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+
+	"github.com/pool/pool/internal/session"
 )
 
 // borrowContext is a caller's context that also ends with period. It derives a context only when Done is
@@ -18,14 +20,15 @@ type borrowContext struct {
 
 type derivedContext struct {
 	context.Context
-	cancel        context.CancelFunc
+	cancel        context.CancelCauseFunc
 	stopAfterFunc func() bool
 }
 
 func (c *borrowContext) Done() <-chan struct{} {
 	c.once.Do(func() {
-		ctx, cancel := context.WithCancel(c.Context)
-		c.derived.Store(&derivedContext{ctx, cancel, context.AfterFunc(c.period, cancel)})
+		ctx, cancel := context.WithCancelCause(c.Context)
+		stop := context.AfterFunc(c.period, func() { cancel(session.ErrRerouted) })
+		c.derived.Store(&derivedContext{ctx, cancel, stop})
 	})
 	return c.getCurrent().Done()
 }
@@ -49,6 +52,6 @@ func (c *borrowContext) release() (hadEnded bool) {
 	}
 	hadEnded = derived.Err() != nil
 	derived.stopAfterFunc()
-	derived.cancel()
+	derived.cancel(nil)
 	return hadEnded
 }

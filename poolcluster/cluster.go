@@ -44,7 +44,7 @@ type host struct {
 	pollCount atomic.Uint64             // polls started
 	pollStart atomic.Pointer[time.Time] // of the poll in progress, or nil
 
-	isLoggedAsLeft bool
+	logged loggedState
 }
 
 // snapshot is the immutable state of a cluster.

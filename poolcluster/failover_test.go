@@ -322,7 +322,7 @@ func TestLogReportsEachChangeOnce(t *testing.T) {
 	runOnPostgres(t, func(f *fixture) {
 		f.open()
 		assert.Equal(f, []string{`level=INFO msg="poolcluster: found the primary" pool=host0 member=host0`},
-			f.logs.takeClusterLines())
+			f.takeClusterLines())
 
 		f.hosts[2].Freeze()
 		time.Sleep(time.Minute)
@@ -332,12 +332,12 @@ func TestLogReportsEachChangeOnce(t *testing.T) {
 			`level=WARN msg="poolcluster: a member serves no calls" pool=host2 member=host2 ` +
 				`reason="the poll had no response in 1s"`,
 			`level=INFO msg="poolcluster: a member serves calls again" pool=host2 member=host2 role=replica`,
-		}, f.logs.takeClusterLines())
+		}, f.takeClusterLines())
 
 		f.hosts[1].Promote()
 		f.hosts[0].Freeze()
 		time.Sleep(time.Minute)
-		assert.Contains(f, f.logs.takeClusterLines(), `level=WARN msg="poolcluster: the primary has changed" `+
+		assert.Contains(f, f.takeClusterLines(), `level=WARN msg="poolcluster: the primary has changed" `+
 			`pool=host1 member=host1 previous=host0 reason="the poll had no response in 1s"`)
 
 		setWritable(f.hosts[1], false)
@@ -345,7 +345,7 @@ func TestLogReportsEachChangeOnce(t *testing.T) {
 		assert.Equal(f, []string{
 			`level=WARN msg="poolcluster: there is no primary" pool=host1 member=host1 ` +
 				`reason="it answered as read-only"`,
-		}, f.logs.takeClusterLines())
+		}, f.takeClusterLines())
 	})
 }
 
@@ -414,5 +414,54 @@ func TestWriteThatChangesKeyLeavesUnresponsivePrimary(t *testing.T) {
 		host, err := f.tryWrite(ctx)
 		require.NoError(f, err)
 		assert.Equal(f, 1, host)
+	})
+}
+
+func TestCommitFailsUnsentAfterPlannedSwitchover(t *testing.T) {
+	runOnEachDatabase(t, func(f *fixture) {
+		f.open()
+		tx, err := f.db.Begin()
+		require.NoError(f, err)
+		setWritable(f.hosts[0], false)
+		time.Sleep(recoveryTime)
+		f.readFrom(unmarked, tx) // With no other primary, the transaction may still finish.
+
+		f.hosts[1].Promote()
+		time.Sleep(recoveryTime)
+		assert.ErrorContains(f, tx.Commit(), "host0 has been replaced as the primary")
+		assert.Equal(f, 1, f.write())
+	})
+}
+
+func TestLogSaysWhenReplacedPrimaryReturnsAsWritable(t *testing.T) {
+	runOnPostgres(t, func(f *fixture) {
+		f.open()
+		f.failOver()
+		require.NotContains(f, f.logs.String(), "it was replaced as the primary")
+		f.hosts[0].Recover()
+		time.Sleep(recoveryTime)
+		assert.Contains(f, f.logs.String(), "it was replaced as the primary")
+	})
+}
+
+func TestLogGivesReadOnlyAsReasonWhenPromotionComesFirst(t *testing.T) {
+	runOnPostgres(t, func(f *fixture) {
+		f.open()
+		f.hosts[1].Promote()
+		time.Sleep(recoveryTime)
+		setWritable(f.hosts[0], false)
+		time.Sleep(recoveryTime)
+		assert.Contains(f, f.logs.String(), `previous=host0 reason="it answered as read-only"`)
+	})
+}
+
+func TestCallThatMovesToAnotherMemberIsNoTimeout(t *testing.T) {
+	runOnPostgres(t, func(f *fixture) {
+		f.open()
+		f.hosts[0].Freeze()
+		time.AfterFunc(recoveryTime, f.hosts[1].Promote)
+		assert.Equal(f, 1, f.write())
+		assert.Zero(f, f.pools[0].Stats().Timeouts)
+		assert.NotContains(f, f.logs.String(), "timing out")
 	})
 }

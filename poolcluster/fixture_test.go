@@ -1,13 +1,12 @@
 package poolcluster_test
 
 import (
-	"bytes"
 	"context"
 	"database/sql"
 	"fmt"
 	"log/slog"
 	"slices"
-	"sync"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -20,6 +19,7 @@ import (
 	"github.com/pool/pool/internal/testutil/fakecluster"
 	"github.com/pool/pool/internal/testutil/fakedriver"
 	"github.com/pool/pool/internal/testutil/fakewrapper"
+	"github.com/pool/pool/internal/testutil/logbuffer"
 	"github.com/pool/pool/poolcluster"
 )
 
@@ -47,7 +47,7 @@ type fixture struct {
 	pools   []*pool.Connector
 	cluster *poolcluster.Connector
 	db      *sql.DB
-	logs    logBuffer
+	logs    logbuffer.Buffer
 	lastID  atomic.Int64
 }
 
@@ -211,28 +211,14 @@ func measure(call func()) time.Duration {
 	return time.Since(startedAt)
 }
 
-type logBuffer struct {
-	mu     sync.Mutex
-	buffer bytes.Buffer
-}
-
-func (b *logBuffer) Write(line []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buffer.Write(line)
-}
-
-// takeClusterLines returns the cluster's lines since the last call, without their times.
-func (b *logBuffer) takeClusterLines() (lines []string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for line := range bytes.Lines(b.buffer.Bytes()) {
-		if bytes.Contains(line, []byte("poolcluster: ")) {
-			_, text, _ := bytes.Cut(bytes.TrimSpace(line), []byte(" "))
-			lines = append(lines, string(text))
+// takeClusterLines returns the cluster's log lines since the last call, without their times.
+func (f *fixture) takeClusterLines() (lines []string) {
+	for line := range strings.Lines(f.logs.TakeText()) {
+		if strings.Contains(line, "poolcluster: ") {
+			_, text, _ := strings.Cut(strings.TrimSpace(line), " ")
+			lines = append(lines, text)
 		}
 	}
-	b.buffer.Reset()
 	return lines
 }
 

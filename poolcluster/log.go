@@ -15,6 +15,10 @@ type logLine struct {
 	attrs   []slog.Attr
 }
 
+// loggedState is what the log last said about a member. One that has left and then answers as writable, as
+// an old primary may, needs another line.
+type loggedState struct{ hasLeft, isWritable bool }
+
 func (c *cluster) listChangesLocked(previous, next *snapshot, now time.Time) (lines []logLine) {
 	add := func(index int, level slog.Level, message string, attrs ...slog.Attr) {
 		attrs = append([]slog.Attr{slog.String("member", c.hosts[index].name)}, attrs...)
@@ -35,10 +39,11 @@ func (c *cluster) listChangesLocked(previous, next *snapshot, now time.Time) (li
 	for i, h := range c.hosts {
 		err := next.CheckServing(i, now)
 		isPending := next.IsStarting || err != nil && isLagPending && next.getRole(i) == RoleReplica
-		if isPending || h.isLoggedAsLeft == (err != nil) {
+		state := loggedState{hasLeft: err != nil, isWritable: err != nil && next.Members[i].IsWritable}
+		if isPending || h.logged == state {
 			continue
 		}
-		h.isLoggedAsLeft = err != nil
+		h.logged = state
 		if err != nil {
 			add(i, slog.LevelWarn, "a member serves no calls", slog.String("reason", err.Error()))
 		} else {
@@ -50,8 +55,8 @@ func (c *cluster) listChangesLocked(previous, next *snapshot, now time.Time) (li
 
 // explainDemotion returns why the member at index is no longer the primary.
 func (s *snapshot) explainDemotion(index int) string {
-	if err := s.Members[index].Err; err != nil {
-		return err.Error()
+	if m := s.Members[index]; m.Err != nil && (m.PollErr != nil || m.IsWritable) {
+		return m.Err.Error()
 	}
 	return "it answered as read-only"
 }

@@ -28,11 +28,11 @@ type call struct {
 }
 
 // Borrow implements session.Router.
-func (c *cluster) Borrow(ctx context.Context) (*session.Session, error) {
+func (c *cluster) Borrow(ctx context.Context) (_ *session.Session, isPrimary bool, _ error) {
 	call := call{ctx: ctx, mark: getMark(ctx), startedAt: time.Now()}
 	for now := call.startedAt; ; now = time.Now() {
 		if c.lifetime.Err() != nil {
-			return nil, pool.ErrClosed
+			return nil, false, pool.ErrClosed
 		}
 		s := c.latest.Load()
 		if call.mark.IsReadOnly || !s.isPrimaryAnswering() {
@@ -41,10 +41,10 @@ func (c *cluster) Borrow(ctx context.Context) (*session.Session, error) {
 		index := c.selectMember(s, &call, now)
 		if index == topology.NoMember {
 			if isFinal(call.lastErr) {
-				return nil, call.lastErr
+				return nil, false, call.lastErr
 			}
 			if err := c.waitForPrimary(s, &call); err != nil {
-				return nil, err
+				return nil, false, err
 			}
 			call.failed = nil
 			continue
@@ -52,11 +52,11 @@ func (c *cluster) Borrow(ctx context.Context) (*session.Session, error) {
 		borrowed, err := c.borrowFrom(s, index, &call)
 		switch {
 		case err == nil:
-			return borrowed, nil
+			return borrowed, index == s.Primary, nil
 		case ctx.Err() != nil && errors.Is(err, errChooseAgain):
-			return nil, ctx.Err()
+			return nil, false, ctx.Err()
 		case ctx.Err() != nil || errors.Is(err, ErrNoPrimary):
-			return nil, err
+			return nil, false, err
 		case errors.Is(err, errChooseAgain):
 			continue
 		case index != s.Primary && !isFinal(err):
@@ -65,7 +65,7 @@ func (c *cluster) Borrow(ctx context.Context) (*session.Session, error) {
 		call.failed = append(call.failed, index)
 		call.lastErr = err
 		if index == s.Primary && (isFinal(err) || c.isStillPrimary(&call, index)) {
-			return nil, err
+			return nil, false, err
 		}
 	}
 }
@@ -211,9 +211,13 @@ func (c *cluster) MayServe(ctx context.Context, member *session.Shared) bool {
 	return c.mayServe(c.latest.Load(), slices.Index(c.sessions, member), getMark(ctx), time.Now())
 }
 
-// CheckMember implements session.Router.
-func (c *cluster) CheckMember(member *session.Shared) error {
-	if index := slices.Index(c.sessions, member); c.latest.Load().Members[index].IsReplaced {
+// CheckMember implements session.Router. A primary that was made read-only before its replacement counts as a
+// replica, but would still commit its open transactions, which the new primary never gets.
+func (c *cluster) CheckMember(member *session.Shared, wasPrimary bool) error {
+	s := c.latest.Load()
+	index := slices.Index(c.sessions, member)
+	hasOtherPrimary := s.Primary != index && s.Primary != topology.NoMember
+	if s.Members[index].IsReplaced || wasPrimary && hasOtherPrimary {
 		return fmt.Errorf("poolcluster: the call was not sent: %s has been replaced as the primary",
 			c.hosts[index].name)
 	}

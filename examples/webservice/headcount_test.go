@@ -27,12 +27,12 @@ func TestHeadcountJobAtBackgroundLimitWaitsWhileRequestsSucceed(t *testing.T) {
 
 	require.Eventually(t, func() bool { return s.connector.Stats().BackgroundWaiting == 1 }, testTimeout, pollInterval)
 	assert.Equal(t, http.StatusOK, server.getPath(t, "/employees").status)
-	assert.Zero(t, logs.countMatches("headcount"))
+	assert.Zero(t, logs.CountOccurrences("headcount"))
 
 	require.NoError(t, otherJob.Close())
-	logs.waitForMatches(t, "headcount employees=3", 2)
+	waitForMatches(t, logs, "headcount employees=3", 2)
 	require.NoError(t, server.stop())
-	assert.Zero(t, logs.countMatches("headcount failed"))
+	assert.Zero(t, logs.CountOccurrences("headcount failed"))
 }
 
 func TestHeadcountJobContinuesAfterQueryError(t *testing.T) {
@@ -44,5 +44,5 @@ func TestHeadcountJobContinuesAfterQueryError(t *testing.T) {
 		defer cancel()
 		s.reportHeadcount(ctx)
 	})
-	assert.Equal(t, 3, logs.countMatches("headcount failed"))
+	assert.Equal(t, 3, logs.CountOccurrences("headcount failed"))
 }

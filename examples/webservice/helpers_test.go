@@ -6,7 +6,6 @@ import (
 	"io"
 	"log"
 	"net/http"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -15,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pool/pool/internal/testutil/fakedriver"
+	"github.com/pool/pool/internal/testutil/logbuffer"
 )
 
 const testTimeout, pollInterval = 20 * time.Second, 2 * time.Millisecond
@@ -101,32 +101,14 @@ func getURL(t *testing.T, url string) response {
 	return response{r.StatusCode, string(body), r.Header.Get("Retry-After")}
 }
 
-// logBuffer holds the output of the default logger.
-type logBuffer struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func recordLog(t *testing.T) *logBuffer {
-	buffer, previous := new(logBuffer), log.Writer()
+func recordLog(t *testing.T) *logbuffer.Buffer {
+	buffer, previous := new(logbuffer.Buffer), log.Writer()
 	log.SetOutput(buffer)
 	t.Cleanup(func() { log.SetOutput(previous) })
 	return buffer
 }
 
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) countMatches(substring string) int {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return strings.Count(b.text.String(), substring)
-}
-
-func (b *logBuffer) waitForMatches(t *testing.T, substring string, minCount int) {
+func waitForMatches(t *testing.T, b *logbuffer.Buffer, substring string, minCount int) {
 	t.Helper()
-	require.Eventually(t, func() bool { return b.countMatches(substring) >= minCount }, testTimeout, pollInterval)
+	require.Eventually(t, func() bool { return b.CountOccurrences(substring) >= minCount }, testTimeout, pollInterval)
 }

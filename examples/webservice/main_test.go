@@ -98,7 +98,7 @@ func TestLeakRouteIsDiagnosedByDebugPageAndLog(t *testing.T) {
 		return strings.Contains(report, "Possible leak: 1 of 10 connections")
 	}, testTimeout, pollInterval)
 	assert.Contains(t, report, "getFirstEmployee")
-	logs.waitForMatches(t, "getFirstEmployee", 1)
+	waitForMatches(t, logs, "getFirstEmployee", 1)
 }
 
 func TestRunServiceWithInvalidInputReturnsErrorWithoutPassword(t *testing.T) {

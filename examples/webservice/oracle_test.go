@@ -65,12 +65,12 @@ func TestSIGHUPRotatesOnlyToValidCredentials(t *testing.T) {
 	}
 	firstSessionID := getLastSessionID()
 	rotateAndQuery := func(dsn, expectedLog string) {
-		previousCount := logs.countMatches(expectedLog)
+		previousCount := logs.CountOccurrences(expectedLog)
 		require.NoError(t, os.WriteFile(dsnFile, []byte(dsn), 0o600))
 		process, err := os.FindProcess(os.Getpid())
 		require.NoError(t, err)
 		require.NoError(t, process.Signal(syscall.SIGHUP))
-		logs.waitForMatches(t, expectedLog, previousCount+1)
+		waitForMatches(t, logs, expectedLog, previousCount+1)
 		require.Equal(t, http.StatusOK, server.getPath(t, "/employees").status)
 	}
 
@@ -81,5 +81,5 @@ func TestSIGHUPRotatesOnlyToValidCredentials(t *testing.T) {
 
 	rotateAndQuery(database.URLWithPassword("secret2"), "rotation succeeded")
 	assert.NotEqual(t, firstSessionID, getLastSessionID())
-	assert.Zero(t, logs.countMatches("secret"))
+	assert.Zero(t, logs.CountOccurrences("secret"))
 }

@@ -27,6 +27,8 @@ type Handle struct {
 	shared   *Shared    // the pool to borrow from; nil until router has chosen one
 	session  *Session   // nil while no session is borrowed
 	isClosed bool
+	// isOnPrimary is set if shared was the primary when router chose it.
+	isOnPrimary bool
 	// isInterrupted is set if the pool has ended the borrow. The caller may have relied on that session,
 	// so only a new caller may borrow again.
 	isInterrupted bool
@@ -104,7 +106,7 @@ func (h *Handle) open(origin Origin) error {
 func (h *Handle) borrowSession(ctx context.Context) error {
 	var err error
 	if h.shared == nil {
-		h.session, err = h.router.Borrow(ctx)
+		h.session, h.isOnPrimary, err = h.router.Borrow(ctx)
 	} else {
 		h.session, err = h.shared.Pool.Borrow(ctx)
 	}

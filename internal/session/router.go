@@ -13,18 +13,22 @@ const rerouteInterval = time.Second
 var errOtherMember = errors.New("pool: the call was not sent: its connection's host may not serve its context; " +
 	"under a wrapper, pass the context of a sql.Conn to each of its calls")
 
+// ErrRerouted is the cause with which a Router cancels a borrow that it will repeat on another member.
+var ErrRerouted = errors.New("pool: the call has moved to another member")
+
 // RouteKey is the context key of the mark by which a Router chooses. The mark must be comparable.
 type RouteKey struct{}
 
 // Router chooses among the pools of a cluster for a Handle.
 type Router interface {
-	// Borrow returns a session of a member that may serve ctx.
-	Borrow(ctx context.Context) (*Session, error)
+	// Borrow returns a session of a member that may serve ctx, and whether that member is the primary.
+	Borrow(ctx context.Context) (s *Session, isPrimary bool, err error)
 	// MayServe reports whether member may serve a call with ctx. A handle under a wrapper asks before
 	// each call outside a transaction, because the call may be from a new caller.
 	MayServe(ctx context.Context, member *Shared) bool
-	// CheckMember returns an error if nothing may be sent to member, as to a replaced primary.
-	CheckMember(member *Shared) error
+	// CheckMember returns an error if nothing may be sent to member, as to a replaced primary. wasPrimary
+	// is Borrow's result.
+	CheckMember(member *Shared, wasPrimary bool) error
 	// Members lists every member.
 	Members() []*Shared
 }
@@ -57,7 +61,7 @@ func (h *Handle) isDueToReroute(ctx context.Context) bool {
 // matchMember refuses the call with ctx if the member that the handle has borrowed from may not serve it.
 func (h *Handle) matchMember(ctx context.Context) error {
 	mayBeNewCaller := !h.isDirect && ctx != sameCaller && !h.session.isInTx()
-	if h.router != nil && mayBeNewCaller && !h.router.MayServe(ctx, h.shared) {
+	if h.router != nil && mayBeNewCaller && (!h.router.MayServe(ctx, h.shared) || h.checkMember() != nil) {
 		return h.refuse(errOtherMember)
 	}
 	return h.checkMember()
@@ -67,7 +71,7 @@ func (h *Handle) checkMember() error {
 	if h.router == nil {
 		return nil
 	}
-	return h.router.CheckMember(h.shared)
+	return h.router.CheckMember(h.shared, h.isOnPrimary)
 }
 
 // listOtherMembers returns the pools, apart from h.shared, in whose caches a sql.Stmt can have statements.

@@ -167,8 +167,8 @@ func newLineageError(status Status, expected Lineage) error {
 	case status.IsWritable || actual.Timeline > expected.Timeline:
 		return fmt.Errorf("it is on timeline %d, and the cluster is on %d", actual.Timeline, expected.Timeline)
 	}
-	return fmt.Errorf("it is on timeline %d, and the primary is on %d; if it does follow the primary, grant "+
-		"pg_read_all_stats, without which a new timeline shows minutes late",
+	return fmt.Errorf("it is on timeline %d, and the primary is on %d; make it follow the primary, "+
+		"and if it already does, grant pg_read_all_stats, without which a new timeline shows minutes late",
 		status.Lineage.Timeline, expected.Timeline)
 }
 

@@ -33,6 +33,7 @@ type Member struct {
 	Failure Failure // if PollErr is not nil
 
 	isReplica  bool
+	IsWritable bool      // it answered its last poll as writable
 	IsReplaced bool      // nothing may be sent to it
 	FreshAt    time.Time // a replica has every commit that returned before this time; zero if unknown
 	lagErr     error     // why FreshAt cannot advance
@@ -60,6 +61,7 @@ func (t *Tracker) NewView() View {
 	for i := range t.members {
 		m := &t.members[i]
 		member := Member{Err: t.checkMember(i), PollErr: m.pollErr, Failure: m.failure, IsReplaced: m.isReplaced}
+		member.IsWritable = m.isWritableNow()
 		if member.Err == nil && i != t.primary {
 			member.isReplica = true
 			member.FreshAt = m.freshAt

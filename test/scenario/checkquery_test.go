@@ -62,7 +62,7 @@ func TestCheckHealthFailsWhenServerAcceptsLoginsButFailsCheckQuery(t *testing.T)
 			f.advanceTime(time.Second)
 		}
 		assert.Equal(f, 2+10, f.server.CountCalls(fake.Connect), "one dial for each probe")
-		assert.Equal(f, 1, f.logs.countOccurrences("the check query failed"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("the check query failed"))
 
 		f.server.SetFault(op, nil)
 		assert.NoError(f, f.runProbe())

@@ -83,7 +83,7 @@ func TestErrorAndLogLeadWithDialsThatHangOrFail(t *testing.T) {
 			}
 		}
 		assert.GreaterOrEqual(f, limitErrorCount, 10)
-		assert.Equal(f, 1, f.logs.countOccurrences("callers are timing out while they wait for dials"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("callers are timing out while they wait for dials"))
 		assert.NotContains(f, f.logs.String(), "full pool")
 	})
 }
@@ -97,7 +97,7 @@ func TestStalledDialIsLoggedWhenOnlyCallerTimesOut(t *testing.T) {
 		assert.Empty(f, f.logs.String(), "the dial may only be slower than this deadline")
 		_, err = f.runQuery(f.contextWithTimeout(2 * time.Second))
 		assert.Equal(f, context.DeadlineExceeded, err, "the error of database/sql")
-		assert.Equal(f, 1, f.logs.countOccurrences("callers are timing out while they wait for dials"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("callers are timing out while they wait for dials"))
 	})
 }
 
@@ -168,7 +168,7 @@ func TestLeakLogUsesTimeSinceLastStatement(t *testing.T) {
 		f.advanceTime(5*time.Second - ms)
 		assert.NotContains(f, f.logs.String(), "possible connection leak")
 		f.advanceTime(ms)
-		assert.Equal(f, 1, f.logs.countOccurrences("possible connection leak"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("possible connection leak"))
 		require.NoError(f, tx.Rollback())
 	})
 }

@@ -124,8 +124,8 @@ func TestOutageRunsOneDialAtATimeAndRecovers(t *testing.T) {
 		f.mustQuery()
 		assert.Error(f, waitForFailingQuery())
 		assert.NoError(f, f.getStats().DialError)
-		assert.Equal(f, 1, f.logs.countOccurrences("cannot open connections"))
-		assert.Equal(f, 1, f.logs.countOccurrences("can be opened again"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("cannot open connections"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("can be opened again"))
 	})
 }
 
@@ -157,7 +157,7 @@ func TestRefusedLoginsBackOff(t *testing.T) {
 			time.Sleep(50 * ms)
 		}
 		assert.Equal(f, 6, f.server.CountCalls(fake.Connect))
-		assert.Equal(f, 1, f.logs.countOccurrences("refuses the login"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("refuses the login"))
 
 		f.server.SetFault(fake.Connect, nil)
 		endBackoff(f)
@@ -179,7 +179,7 @@ func TestSetConnectorServesWaitersWithoutWaitingForOldDial(t *testing.T) {
 
 		f.pool.SetConnector(nil)
 		assert.Same(f, nextServer, f.db.Driver())
-		assert.Equal(f, 1, f.logs.countOccurrences("SetConnector was given nil"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("SetConnector was given nil"))
 	})
 }
 

@@ -1,12 +1,10 @@
 package scenario_test
 
 import (
-	"bytes"
 	"context"
 	"database/sql"
 	"database/sql/driver"
 	"log/slog"
-	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -18,6 +16,7 @@ import (
 	"github.com/pool/pool"
 	"github.com/pool/pool/internal/audit"
 	fake "github.com/pool/pool/internal/testutil/fakedriver"
+	"github.com/pool/pool/internal/testutil/logbuffer"
 )
 
 const ms = time.Millisecond
@@ -38,7 +37,7 @@ type fixture struct {
 	server              *fake.Server
 	pool                *pool.Connector
 	db                  *sql.DB
-	logs                logBuffer
+	logs                logbuffer.Buffer
 	releaseBlockedCalls func() // unblocks the calls in blockUntilReleased
 	released            chan struct{}
 }
@@ -238,22 +237,3 @@ func measureDuration(f func()) time.Duration {
 	f()
 	return time.Since(start)
 }
-
-type logBuffer struct {
-	mu     sync.Mutex
-	buffer bytes.Buffer
-}
-
-func (b *logBuffer) Write(line []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buffer.Write(line)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buffer.String()
-}
-
-func (b *logBuffer) countOccurrences(phrase string) int { return strings.Count(b.String(), phrase) }

@@ -88,7 +88,7 @@ func TestUnresponsiveConnsDelayCallersOnceAndAreAbandoned(t *testing.T) {
 		assert.Zero(f, f.runConcurrentQueries(5))
 		f.advanceTime(time.Minute)
 		assert.Equal(f, c.abandonedCount, f.getStats().Abandoned)
-		assert.Equal(f, 1, f.logs.countOccurrences("abandoned a call"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("abandoned a call"))
 		f.releaseBlockedCalls()
 		assert.Zero(f, f.getStats().Abandoned)
 	})
@@ -126,7 +126,7 @@ func TestPoolRecoversFromCallsThatHangOrPanic(t *testing.T) {
 				assert.Equal(f, 100*ms, elapsed)
 			} else {
 				assert.Equal(f, op == fake.Connect, err != nil)
-				assert.Equal(f, 1, f.logs.countOccurrences("recovered from a panic"))
+				assert.Equal(f, 1, f.logs.CountOccurrences("recovered from a panic"))
 				assert.NotContains(f, f.logs.String(), "secret")
 			}
 

@@ -69,7 +69,7 @@ func TestNestedQueryAtFullPoolErrorDescribesHolder(t *testing.T) {
 			assert.ErrorContains(f, err,
 				"with open Rows that await Close, last ran: select a from orders where card = ...")
 		}
-		assert.Equal(f, 1, f.logs.countOccurrences("timing out at a full pool"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("timing out at a full pool"))
 	})
 }
 
@@ -82,7 +82,7 @@ func TestLeakIsReportedOnceAndNeverReclaimed(t *testing.T) {
 		f.advanceTime(time.Minute - ms)
 		assert.Empty(f, f.logs.String())
 		f.advanceTime(ms)
-		assert.Equal(f, 1, f.logs.countOccurrences("possible connection leak"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("possible connection leak"))
 		f.advanceTime(time.Hour)
 		assert.True(f, rows.Next())
 		assert.True(f, strings.HasPrefix(f.pool.Holders()[0].Stack,
@@ -92,7 +92,7 @@ func TestLeakIsReportedOnceAndNeverReclaimed(t *testing.T) {
 		for _, phrase := range []string{
 			"possible connection leak", "scenario_test.leakRows", "open Rows", "was returned",
 		} {
-			assert.Equal(f, 1, f.logs.countOccurrences(phrase), phrase)
+			assert.Equal(f, 1, f.logs.CountOccurrences(phrase), phrase)
 		}
 		assert.NotRegexp(f, "secret|'4111'", f.logs.String())
 	})
@@ -103,10 +103,10 @@ func TestLeakAfterSlowStatementIsReportedWhenStatementHasEnded(t *testing.T) {
 		f.openPool(pool.WithLeakThreshold(time.Minute))
 		f.server.SetFault(fake.Query, delayBy(90*time.Second))
 		defer leakRows(f).Close()
-		assert.Equal(f, 1, f.logs.countOccurrences("still running a statement"))
-		assert.Zero(f, f.logs.countOccurrences("possible connection leak"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("still running a statement"))
+		assert.Zero(f, f.logs.CountOccurrences("possible connection leak"))
 		f.advanceTime(time.Minute)
-		assert.Equal(f, 1, f.logs.countOccurrences("possible connection leak"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("possible connection leak"))
 	})
 }
 

@@ -128,14 +128,14 @@ func TestDialTimeoutHiddenByDriverIsReportedAndCallerGetsDriverError(t *testing.
 
 		assert.Equal(f, net.ErrClosed, getError(f.runQuery(context.Background())))
 		f.advanceTime(ms)
-		assert.Equal(f, 1, f.logs.countOccurrences(expected))
+		assert.Equal(f, 1, f.logs.CountOccurrences(expected))
 		assert.ErrorIs(f, f.getStats().DialError, net.ErrClosed)
 		encoded, err := json.Marshal(f.getStats())
 		require.NoError(f, err)
 		assert.Contains(f, string(encoded), expected)
 
 		assert.Equal(f, net.ErrClosed, f.pool.RotateConnector(context.Background(), f.server))
-		assert.Equal(f, 2, f.logs.countOccurrences(expected))
+		assert.Equal(f, 2, f.logs.CountOccurrences(expected))
 		assert.ErrorContains(f, f.runProbe(), expected)
 	})
 }
@@ -162,7 +162,7 @@ func TestCloseEndsOpenIncident(t *testing.T) {
 		require.NoError(f, f.pool.Close())
 		assert.Contains(f, f.logs.String(), `have ended" duration=0s timeouts=2 pool_closed=true`)
 		f.advanceTime(time.Hour)
-		assert.Equal(f, 1, f.logs.countOccurrences("have ended"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("have ended"))
 	})
 }
 
@@ -197,7 +197,7 @@ func TestFailingCheckQueryIsNotLoggedAsARestart(t *testing.T) {
 		f.server.FailCalls(fake.Query, errConstraint)
 		require.Error(f, f.pool.CheckHealth(f.Context()))
 		f.advanceTime(time.Second)
-		assert.Equal(f, 1, f.logs.countOccurrences("the check query failed"))
-		assert.Zero(f, f.logs.countOccurrences("restart"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("the check query failed"))
+		assert.Zero(f, f.logs.CountOccurrences("restart"))
 	})
 }

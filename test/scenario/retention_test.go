@@ -30,7 +30,7 @@ func TestRetainedHandleIsReclaimedAndLoggedOnce(t *testing.T) {
 			f.advanceTime(ms)
 			assert.Zero(f, f.getStats().Active)
 		}
-		assert.Equal(f, expectedCount, f.logs.countOccurrences("SetMaxIdleConns(0)"))
+		assert.Equal(f, expectedCount, f.logs.CountOccurrences("SetMaxIdleConns(0)"))
 	})
 }
 

@@ -54,7 +54,7 @@ func TestFailedRotationLeavesFullPoolUnchanged(t *testing.T) {
 		err := f.pool.RotateConnector(f.Context(), target)
 		require.ErrorContains(f, err, c.expected)
 		assert.NotContains(f, err.Error()+f.logs.String(), "tiger")
-		assert.Equal(f, 1, f.logs.countOccurrences("rotation failed"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("rotation failed"))
 		before.RotationFailures = 1
 		before.RotationFailing = true
 		assert.Equal(f, before, f.getStats())
@@ -90,7 +90,7 @@ func TestRotationUnderLoadFailsNoCall(t *testing.T) {
 		assert.Zero(f, f.server.GetState().Sockets)
 		assert.EqualValues(f, size, f.getStats().Closes[pool.ClosedByRefresh])
 		assert.Equal(f, size, target.GetState().PeakSockets)
-		assert.Equal(f, 1, f.logs.countOccurrences("rotation succeeded"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("rotation succeeded"))
 	})
 }
 
@@ -114,7 +114,7 @@ func TestRotationEndsLockoutBackoff(t *testing.T) {
 		require.NoError(f, f.pool.RotateConnector(f.Context(), f.newRotationTarget()))
 		assert.Zero(f, measureDuration(func() { f.mustQuery() }))
 		synctest.Wait() // The dial logs after it has woken its waiter.
-		assert.Equal(f, 1, f.logs.countOccurrences("can be opened again"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("can be opened again"))
 	})
 }
 

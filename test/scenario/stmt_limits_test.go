@@ -261,7 +261,7 @@ func TestDefaultCacheGrowsToHoldEveryOpenStatement(t *testing.T) {
 				missCounts = append(missCounts, f.getStats().StatementMisses)
 			}
 			assert.Equal(f, missCounts[3], missCounts[4], "misses after each pass: %v", missCounts)
-			assert.Zero(f, f.logs.countOccurrences("WithStatementCache"))
+			assert.Zero(f, f.logs.CountOccurrences("WithStatementCache"))
 			f.Log(missCounts)
 		})
 	}

@@ -276,7 +276,7 @@ func TestDuplicateStatementNameErrorDisablesCache(t *testing.T) {
 			f.runStmt(f.prepareStmt("select 1"))
 		}
 		assert.Zero(f, f.server.GetState().Stmts)
-		assert.Equal(f, 1, f.logs.countOccurrences("set WithStatementCache(0)"))
+		assert.Equal(f, 1, f.logs.CountOccurrences("set WithStatementCache(0)"))
 	})
 }
 
@@ -316,7 +316,7 @@ func TestUndersizedCacheIsLoggedOnce(t *testing.T) {
 		for i := range 2500 {
 			f.runStmt(stmts[i%2])
 		}
-		assert.Equal(f, 2-size, f.logs.countOccurrences("increase WithStatementCache"))
+		assert.Equal(f, 2-size, f.logs.CountOccurrences("increase WithStatementCache"))
 	})
 }
 
