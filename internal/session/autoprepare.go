@@ -59,6 +59,6 @@ func (st *stmt) recordAutoPrepareFailure(s *Session, class dialect.Class) {
 		s.shared.queries.Invalidate(st.query)
 	}
 	if class != dialect.Ordinary || s.dialect.CachesArgumentTypes { // go-ora reuses a failed statement's state.
-		st.entry.MarkUncacheable()
+		st.entry.IsUncacheable = true
 	}
 }

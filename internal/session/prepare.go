@@ -136,7 +136,7 @@ func (s *Session) applyCacheRules(entry *stmtcache.Entry) {
 	entry.LeftActiveByExec = d.LeavesRowsUnread && sqltext.MayReturnRows(query)
 	needsEachPrepare := d.LeavesRowsUnread && sqltext.HasPrepareSideEffects(query)
 	if needsEachPrepare || d.StatementsHoldObjects && dialect.MayUseDatabaseLink(query) {
-		entry.MarkUncacheable()
+		entry.IsUncacheable = true
 	}
 	if !d.ParsesAtExecution {
 		s.stmts.RecordParse(entry, d.PrepareRunsScript && sqltext.IsScript(query))

@@ -114,7 +114,7 @@ func (st *stmt) recordOption() {
 	if _, hasChecker := st.entry.Stmt.(driver.NamedValueChecker); hasChecker {
 		st.hasOption = true
 		if !st.handle.session.stmts.HasSingleOwner(st.entry) {
-			st.entry.MarkUncacheable()
+			st.entry.IsUncacheable = true
 		}
 	}
 }
@@ -150,7 +150,7 @@ func (st *stmt) exec(ctx context.Context, s *Session, args []driver.NamedValue) 
 		return nil, err
 	}
 	if st.entry.LeftActiveByExec {
-		st.entry.MarkUncacheable()
+		st.entry.IsUncacheable = true
 	}
 	s.markCallStart(statementCall)
 	result, err := drivercall.ExecStmt(ctx, st.entry.Stmt, args)
@@ -171,7 +171,7 @@ func (st *stmt) queryRows(ctx context.Context, s *Session, args []driver.NamedVa
 		return nil, err
 	}
 	if s.dialect.RetainsLOBs && hasLOBColumn(inner) {
-		st.entry.MarkUncacheable()
+		st.entry.IsUncacheable = true
 	}
 	st.openRowsCount++
 	return st.handle.openRows(ctx, s, inner, st), nil
@@ -209,7 +209,7 @@ func (st *stmt) beforeExecution(
 		return nil, err
 	}
 	if s.dialect.RetainsLOBs && slices.ContainsFunc(args, stmtcache.IsLOB) {
-		st.entry.MarkUncacheable()
+		st.entry.IsUncacheable = true
 	}
 	st.entry.RecordExecution()
 	s.stmts.RecordParse(st.entry, false) // See dialect.Server.ParsesAtExecution.
@@ -226,7 +226,7 @@ func (st *stmt) beforeExecution(
 func (st *stmt) matchArgTypes(ctx context.Context, s *Session, args []driver.NamedValue) error {
 	// A query's only sql.Stmt sees the effect of its own earlier types, as under database/sql.
 	for s.dialect.CachesValueTypes && st.entry.RecordArgTypes(args) && !s.stmts.HasSingleOwner(st.entry) {
-		st.entry.MarkUncacheable()
+		st.entry.IsUncacheable = true
 		if err := st.replaceEntry(ctx, s, 0); err != nil {
 			return err
 		}
@@ -238,7 +238,7 @@ func (st *stmt) matchArgTypes(ctx context.Context, s *Session, args []driver.Nam
 	switch {
 	case st.entry.ArgSignature == 0 || st.entry.ArgSignature == signature:
 	case st.hasOption || st.openRowsCount > 0:
-		st.entry.MarkUncacheable()
+		st.entry.IsUncacheable = true
 	default:
 		if err := st.replaceEntry(ctx, s, signature); err != nil {
 			return err
@@ -250,11 +250,12 @@ func (st *stmt) matchArgTypes(ctx context.Context, s *Session, args []driver.Nam
 
 func (st *stmt) replaceEntry(ctx context.Context, s *Session, signature stmtcache.ArgSignature) error {
 	entry, err := s.takeOrPrepare(ctx, st.query, st.kind, signature)
-	if err == nil {
-		s.stmts.Put(st.entry, s.shared.Clock.Now())
-		st.entry = entry
+	if err != nil {
+		return err
 	}
-	return err
+	s.stmts.Put(st.entry, s.shared.Clock.Now())
+	st.entry = entry
+	return s.closeOldStmts(st.query, st.kind) // An uncacheable one may hold a database link.
 }
 
 func (st *stmt) afterExecution(ctx context.Context, s *Session, err error) {
@@ -291,7 +292,7 @@ func (st *stmt) close() error {
 	s := st.handle.session
 	switch {
 	case st.entry == nil:
-	case st.kind != stmtcache.Uncached && st.openRowsCount == 0:
+	case st.kind != stmtcache.Uncached && st.openRowsCount == 0 && !st.entry.IsUncacheable:
 		st.returnToCache(s, s.shared.Clock.Now())
 	default:
 		err := s.stmts.Close(st.unbind(s))

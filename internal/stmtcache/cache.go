@@ -175,7 +175,7 @@ func (c *Cache) Put(e *Entry, now clock.Instant) {
 
 func (c *Cache) selectList(e *Entry) *lruList {
 	switch {
-	case e.record == nil || e.isUncacheable || !c.isCurrent(e):
+	case e.record == nil || e.IsUncacheable || !c.isCurrent(e):
 		return &c.pendingClose
 	case !c.canReproduce(e.origin) && c.pinned.Len() < c.pinned.limit:
 		return &c.pinned

@@ -30,6 +30,8 @@ type Entry struct {
 	Effect sqltext.Effect
 	// LeftActiveByExec is set if an Exec leaves the statement holding locks, so that it cannot be cached.
 	LeftActiveByExec bool
+	// IsUncacheable has the statement closed, and not cached, after its current use.
+	IsUncacheable bool
 	// ArgSignature is that of its first execution, on a driver that caches argument types.
 	ArgSignature ArgSignature
 
@@ -37,7 +39,6 @@ type Entry struct {
 	hasMixedTypes bool           // a later value has had another type
 	origin        *origin        // nil until RecordParse
 	isAuto        bool
-	isUncacheable bool
 	adHocCount    uint8        // calls of NextVariant since the last execution
 	record        *queryRecord // nil for kind Uncached
 	generation    uint64
@@ -68,6 +69,3 @@ func (e *Entry) NextVariant() int {
 	}
 	return earlierPrepares*variantsPerPrepare%variantCount + int(e.adHocCount)
 }
-
-// MarkUncacheable has the statement closed, and not cached, after its current use.
-func (e *Entry) MarkUncacheable() { e.isUncacheable = true }

@@ -82,6 +82,21 @@ func TestClosedStatementHoldsNoDatabaseLink(t *testing.T) {
 	}
 }
 
+// Under this wrapper the borrow, at whose end the pool otherwise closes statements, spans all the calls.
+func TestClosedStatementHoldsNoDatabaseLinkOnRetainedHandle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := openStmtPool("oracle", "hides both")
+		defer r.db.Close()
+		for i := range maxOpenLinks + 1 {
+			stmt := r.prepare(t, fmt.Sprint("delete from employee@link", i))
+			for _, arg := range []any{7, "abc"} { // The second type needs another statement.
+				require.NoError(t, getError(stmt.Exec(arg)))
+			}
+			require.NoError(t, stmt.Close())
+		}
+	})
+}
+
 func TestClosedStatementOnAnyIdleConnectionDoesNotBlockDDL(t *testing.T) {
 	for _, driver := range []string{"oracle", ""} {
 		assertSameAsBaseline(t, driver, func(t *testing.T, r stmtRun) {
