@@ -13,6 +13,9 @@ import (
 
 // The default check timeout is 5 s, and go-ora's Ping ignores its context while the server is silent.
 func TestOracleDefaultCheckTimeoutAppliesToAlteredSessionDroppedByFirewall(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it waits for the check timeout in real time")
+	}
 	t.Parallel()
 	f := openOraclePool(t, pool.WithCheckAfter(time.Nanosecond))
 	require.NoError(t, getError(f.db.ExecContext(f.ctx, oracleAlterSession)))

@@ -9,6 +9,9 @@ import (
 )
 
 func TestOneFaultyBackendOfThreeFailsNoMoreRequestsThanBaseline(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it runs many generated scenarios")
+	}
 	loads := []workload{
 		steadyRequests,
 		{ratePerSecond: 50, deadline: time.Second, queryCount: 1, duration: 100 * ms, isExponential: true},

@@ -21,6 +21,9 @@ var (
 const attemptCount = 3
 
 func TestRandomScenariosShowNoRegression(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it runs many generated scenarios")
+	}
 	for seed := *firstSeed; seed < *firstSeed+*scenarioCount; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			if report := generateScenario(seed, 1, 2, 4, 10, 10, 25).reportRegressions(t); report != "" {
@@ -34,6 +37,9 @@ func TestRandomScenariosShowNoRegression(t *testing.T) {
 // the start. The time that an adaptive pool takes to reach it shows in about 3% of the scenarios. In
 // those, the pool must still match a baseline of its own initial limit.
 func TestRandomScenariosOnAdaptivePoolRarelyShowRegression(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it runs many generated scenarios")
+	}
 	var regressionCount uint64
 	for seed := *firstSeed; seed < *firstSeed+*scenarioCount; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
