@@ -228,3 +228,11 @@ func TestShutdownWaitsForBorrowers(t *testing.T) {
 		assert.Equal(f, time.Second, measure(func() { assert.NoError(f, f.cluster.Shutdown(unmarked)) }))
 	})
 }
+
+func TestPollWhoseDialEndsJustBeforeItsTimeoutSucceeds(t *testing.T) {
+	runOnPostgres(t, func(f *fixture) {
+		f.hosts[0].Update(func(s *fakecluster.Settings) { s.DialLatency, s.Latency = 800*ms, 150*ms })
+		f.create()
+		assert.NoError(f, f.cluster.WaitReady(newContext(2*time.Second)))
+	})
+}

@@ -57,7 +57,8 @@ type poller struct {
 	hasLongDial          atomic.Bool
 }
 
-// poll takes at most pollTimeout. isNeeded is that of [member.Pool.Dial].
+// poll takes at most pollTimeout, and as long again for the query on a new connection. isNeeded is that of
+// [member.Pool.Dial].
 func (p *poller) poll(isNeeded bool) topology.Poll {
 	ctx, cancel := context.WithTimeout(p.lifetime, pollTimeout)
 	defer cancel()
@@ -75,6 +76,9 @@ func (p *poller) poll(isNeeded bool) topology.Poll {
 	if !hadConn || result.Err != nil && ctx.Err() == nil {
 		result.Failure, result.Err = p.connect(ctx, isNeeded)
 		if result.Err == nil {
+			// With only the rest of ctx, a slow login would leave too little time, and be repeated forever.
+			ctx, cancel := context.WithTimeout(p.lifetime, pollTimeout)
+			defer cancel()
 			p.query(ctx, &result)
 		}
 	}
