@@ -43,6 +43,8 @@ type Handle struct {
 	isForStmt bool
 	// wasSkipped is set if the last call returned driver.ErrSkip, after which database/sql calls Prepare.
 	wasSkipped bool
+	// wasPrepared is set if the last call prepared a statement that the same caller executes next.
+	wasPrepared bool
 	// hasRawArgs is set if CheckNamedValue last left the conversion of arguments to the call.
 	hasRawArgs bool
 	// isConverting is set during that conversion, which runs the application's driver.Valuers.
@@ -186,6 +188,7 @@ func (h *Handle) call(call func() error) error {
 	hasReturned = true
 	h.hasRawArgs = hasRawArgs // The call may have been a wrapper's own, which precedes the one with those arguments.
 	h.wasSkipped = drivercall.Skipped(err)
+	h.wasPrepared = false
 	h.scheduleReclaim()
 	return err
 }

@@ -51,6 +51,7 @@ func (h *Handle) PrepareContext(ctx context.Context, query string) (driver.Stmt,
 	if err != nil {
 		return nil, err
 	}
+	h.wasPrepared = site != caller.DBPrepare
 	return st, nil
 }
 

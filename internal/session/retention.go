@@ -75,6 +75,9 @@ func (h *Handle) trackCaller(ctx context.Context, site caller.CallSite) {
 // load, a wrapper that also hides ResetSession would otherwise keep it after a rotation or a failover, and
 // keep it from the callers that wait.
 func (h *Handle) isDueToReturn() bool {
+	if h.wasSkipped || h.wasPrepared {
+		return false // The same caller's statement follows, perhaps in sql.DB's last attempt.
+	}
 	s := h.session
 	s.borrow.callCount++
 	if s.borrow.ownsRawTx || s.borrow.result.RefusedWrite {
@@ -126,7 +129,7 @@ func (h *Handle) checkConnectStatements() error {
 
 // endBorrowForNewCaller lets the next call borrow again.
 func (h *Handle) endBorrowForNewCaller() {
-	h.logRetention()
+	h.detachBorrower()
 	h.returnSession()
 	h.isInterrupted = false
 	h.isReused = true
@@ -166,8 +169,19 @@ func (h *Handle) reclaim() {
 		h.reclaimTimer.Reset(reclaimDelay)
 		return
 	}
-	h.logRetention()
+	h.detachBorrower()
 	h.interrupt()
+}
+
+// detachBorrower precedes a return that the borrower does not wait for. The return hooks then run in the
+// background, as after a cancellation, and cannot block the handle's next caller beyond its deadline.
+func (h *Handle) detachBorrower() {
+	if s := h.session; s != nil {
+		ctx, cancel := context.WithCancel(context.WithoutCancel(s.borrow.ctx))
+		cancel()
+		s.borrow.ctx = ctx
+	}
+	h.logRetention()
 }
 
 func (h *Handle) logRetention() {

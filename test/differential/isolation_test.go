@@ -117,9 +117,10 @@ func (c *caller) checkErrors() {
 	}
 }
 
-// mayHideNewCaller reports whether a call after a reclaim can show no new caller, and so fail unsent.
+// mayHideNewCaller reports whether a call on a handle whose borrow has ended can fail unsent: if it shows no
+// new caller, or if SetMaxOpenConns gives sql.DB such a handle at each of its three attempts.
 func (c *caller) mayHideNewCaller() bool {
-	return c.config.Wrapper.CallsOnGoroutine && c.config.Wrapper.HidesCallerChange()
+	return c.config.Wrapper.HidesCallerChange() && (c.config.Wrapper.CallsOnGoroutine || c.canWaitInSQLDB())
 }
 
 // isExpectedKeyRefusal reports whether the call was refused because of its session key. A call on the sql.DB

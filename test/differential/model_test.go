@@ -106,8 +106,9 @@ func (c *caller) canLoseConnContext(s statement) bool {
 		// The pool cannot tell that ResetSession reads the context, so the context of the first call decides.
 		return c.canWaitInSQLDB()
 	}
-	isWaitHidden := (c.config.Wrapper.ConnectsOnGoroutine || c.config.Wrapper.CallsOnGoroutine) && c.canWaitInSQLDB()
-	return s.OmitsTenant && (isWaitHidden || c.config.Wrapper.HidesCallerChange())
+	isWaitHidden := c.config.Wrapper.ConnectsOnGoroutine && c.canWaitInSQLDB()
+	// With calls on a goroutine the pool does not know that a sql.Conn has waited, or that its borrow failed.
+	return s.OmitsTenant && (isWaitHidden || c.config.Wrapper.CallsOnGoroutine || c.config.Wrapper.HidesCallerChange())
 }
 
 // canResetWithOpenersContext reports whether the pool can mistake sql.DB's background opener for a caller.

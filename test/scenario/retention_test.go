@@ -133,6 +133,33 @@ func TestRetainedHandleThatOnlyWritesStillFollowsARefresh(t *testing.T) {
 	})
 }
 
+func TestEarlierCallersReturnHookDoesNotOverrunTheNextCallersDeadline(t *testing.T) {
+	for _, pause := range []time.Duration{0, reclaimDelay + ms} {
+		runWithFixture(t, func(f *fixture) {
+			slowHook := func(context.Context, pool.Session) error {
+				time.Sleep(3 * time.Second)
+				return nil
+			}
+			f.openUnderWrapper("hides IsValid", pool.WithReturnHook(slowHook))
+			f.mustQuery()
+			f.advanceTime(pause)
+			// After a second the cleanup counts as slow, and the caller gets a new connection.
+			assert.NoError(f, getError(f.runQuery(f.contextWithTimeout(2*time.Second))))
+		})
+	}
+}
+
+func TestRefreshBetweenPrepareAndExecutionFailsNoCall(t *testing.T) {
+	runWithInterfaceSet(t, fake.SkipsArgs, func(f *fixture) {
+		f.openUnderWrapper("forwards all")
+		f.server.SetFault(fake.Prepare, func(fake.Call) error {
+			f.pool.Refresh()
+			return nil
+		})
+		f.mustExec("update t set a = ?", 1)
+	})
+}
+
 func TestWaiterIsServedWhileOtherCallersKeepReusingRetainedHandles(t *testing.T) {
 	runCases(t, wrapperNames, func(f *fixture, wrapper string) {
 		f.server.SetFault(fake.Query, delayBy(10*ms))
