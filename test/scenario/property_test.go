@@ -54,6 +54,9 @@ type poolModel struct {
 	rotationCount   atomic.Int32 // RotateConnector calls in progress
 	overrunCount    atomic.Int32 // CheckHealth and RotateConnector calls that exceeded their deadlines
 
+	// Slow pings that continued after their cancellation. The pool may abandon each, which frees its slot.
+	cancelledPingCount atomic.Int32
+
 	mu           sync.Mutex
 	held         []driver.Conn
 	waitingSince map[context.Context]time.Time
@@ -224,7 +227,7 @@ func (m *poolModel) injectFault(t *rapid.T) {
 	case "none":
 		m.server.SetFault(op, nil)
 	case "slow":
-		m.server.SetFault(op, func(fake.Call) error { time.Sleep(1500 * ms); return nil })
+		m.server.SetFault(op, m.delayCall)
 	case "fails":
 		m.server.FailCalls(op, errRefused)
 	case "refuses":
@@ -237,6 +240,16 @@ func (m *poolModel) injectFault(t *rapid.T) {
 	case "kill all":
 		m.server.KillAllSessions()
 	}
+}
+
+// delayCall ignores the cancellation of call, as some drivers do.
+func (m *poolModel) delayCall(call fake.Call) error {
+	if call.Op == fake.Ping {
+		stop := context.AfterFunc(call.Ctx, func() { m.cancelledPingCount.Add(1) })
+		defer stop()
+	}
+	time.Sleep(1500 * ms)
+	return nil
 }
 
 func (m *poolModel) advanceTime(t *rapid.T) { time.Sleep(drawDuration(t, "time")) }
@@ -281,7 +294,7 @@ func (m *poolModel) checkInvariants(t *rapid.T) {
 	trialCount := state.Sockets - s.Idle - s.Active - taskCount
 	require.Contains(t, []int{0, min(1, int(m.rotationCount.Load()))}, trialCount, "sockets that Stats omits")
 	if !m.hasBlockedCalls && !m.hasRotated {
-		require.LessOrEqual(t, state.PeakSockets, m.peakMaxSize)
+		require.LessOrEqual(t, state.PeakSockets, m.peakMaxSize+int(m.cancelledPingCount.Load()))
 	}
 	if m.maxWait >= 0 && taskCount+activeCheckCount == 0 && s.DialError == nil { // Only a return can serve a waiter.
 		for _, startedAt := range m.waitingSince {
