@@ -70,3 +70,12 @@ func (p *pool) isReservedLocked(c *pooledConn, key string, now clock.Instant) bo
 	hasSlot := p.countOpenLocked()+p.countAbandonedOverLimitLocked() < p.maxSize
 	return hasSlot && !p.areDialsFailingLocked(now)
 }
+
+// HasRawTxOfOtherKey reports whether an available connection is in a raw transaction of another session key.
+func (p *pool) HasRawTxOfOtherKey(key string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.ContainsFunc(p.exempt[:], func(c *pooledConn) bool {
+		return c != nil && c.state != stateActive && c.inRawTx && c.key != key
+	})
+}

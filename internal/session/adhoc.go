@@ -51,7 +51,7 @@ func (h *Handle) runAdHoc(ctx context.Context, s *Session, call *adHocCall) (err
 			return err
 		}
 	}
-	if err := s.checkRawTx(call.effect); err != nil {
+	if err := s.checkRawTx(call.effect, nil); err != nil {
 		return err
 	}
 	s.recordStatementStart(call.effect)

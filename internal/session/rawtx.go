@@ -33,6 +33,8 @@ var (
 	errCommitAfterClose = errors.New("pool: COMMIT was not sent: the transaction was rolled back when the pool " +
 		"closed its connection, after a failed check, a timeout or concurrent use of the sql.DB, and later " +
 		"statements ran outside it; use DB.BeginTx, or one sql.Conn from BEGIN to COMMIT")
+	errCommitWithOtherKey = errors.New("pool: COMMIT was not sent: the open transaction has another session key; " +
+		"use DB.BeginTx, or one context from BEGIN to COMMIT")
 	errScriptUndoesHooks = errors.New("pool: the script was not sent: it ends a transaction in which the hooks " +
 		"ran, so its later statements could run with an earlier caller's settings; " +
 		"send COMMIT or ROLLBACK in a call of its own")
@@ -45,8 +47,9 @@ func (s *Session) InRawTx() bool { return s.rawTx.isOpen }
 // outside a transaction must then fail: another connection would accept it, and commit nothing.
 func (s *Shared) RecordLostRawTx() { s.hasLostRawTx.Store(true) }
 
-// checkRawTx refuses a statement with effect that would silently lose writes or undo the hooks.
-func (s *Session) checkRawTx(effect sqltext.Effect) error {
+// checkRawTx refuses a statement with effect that would silently lose writes or undo the hooks. st is nil
+// for an ad hoc call.
+func (s *Session) checkRawTx(effect sqltext.Effect, st *stmt) error {
 	if !effect.Has(sqltext.MayRollBack) || s.borrow.inHook {
 		return nil
 	}
@@ -62,6 +65,8 @@ func (s *Session) checkRawTx(effect sqltext.Effect) error {
 		return errCommitAfterRollback
 	case s.shared.hasLostRawTx.Swap(false):
 		return errCommitAfterClose
+	case s.shared.Pool.HasRawTxOfOtherKey(s.key) && !st.detectSite().IsOnConn():
+		return errCommitWithOtherKey // database/sql would send it to that transaction's connection.
 	}
 	return nil
 }

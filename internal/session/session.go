@@ -41,6 +41,9 @@ type Pool interface {
 	// IsDueToReturn reports whether s, which is borrowed, would be closed if it were returned now or, with
 	// canYield, is needed by a caller that has waited for long.
 	IsDueToReturn(s *Session, canYield bool) bool
+	// HasRawTxOfOtherKey reports whether a session with another session key than key awaits the next call
+	// of its raw transaction.
+	HasRawTxOfOtherKey(key string) bool
 }
 
 // Config holds the options that apply to sessions.

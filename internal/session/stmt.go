@@ -213,7 +213,7 @@ func (st *stmt) beforeExecution(
 	}
 	st.entry.RecordExecution()
 	s.stmts.RecordParse(st.entry, false) // See dialect.Server.ParsesAtExecution.
-	if err := s.checkRawTx(st.entry.Effect); err != nil {
+	if err := s.checkRawTx(st.entry.Effect, st); err != nil {
 		return nil, err
 	}
 	s.recordStatementStart(st.entry.Effect)

@@ -104,7 +104,7 @@ func (c *caller) checkErrors() {
 	for _, result := range c.results {
 		isConnClosed = isConnClosed && result.call != "DB.Conn"
 		switch {
-		case result.err == nil, result.isRefusedCommit():
+		case result.err == nil, result.isRefusedCommit(), c.isCommitForOtherKey(result):
 		case errors.Is(result.err, errSerializationFailure), errors.Is(result.err, errCommitInterrupted):
 		case canFillPool && errors.Is(result.err, pool.ErrLimitReached):
 		case c.canWaitInSQLDB() && result.lacksTenant && strings.Contains(result.err.Error(), "SetMaxOpenConns"):
@@ -115,6 +115,14 @@ func (c *caller) checkErrors() {
 			c.addViolation("%q returned an unexpected error: %v", result.call, result.err)
 		}
 	}
+}
+
+// isCommitForOtherKey reports whether a raw COMMIT was refused because the open transaction has another key.
+// That applies to the sql.DB, and to a sql.Conn only if a wrapper hides it from the stack.
+func (c *caller) isCommitForOtherKey(result callResult) bool {
+	mayBeOnDB := !result.isOnConn || c.config.Wrapper.CallsOnGoroutine
+	return c.config.Hooks.hasKey() && mayBeOnDB && isCommitSQL(result.call) &&
+		strings.Contains(result.err.Error(), "has another session key")
 }
 
 // mayHideNewCaller reports whether a call on a handle whose borrow has ended can fail unsent: if it shows no

@@ -43,6 +43,31 @@ func TestConcurrentCallersCommitExactlyTheAcknowledgedRows(t *testing.T) {
 	})
 }
 
+// A raw COMMIT often gets another context than its BEGIN, as in a deferred function.
+func TestRawCommitWithAnyTenantCommitsOrFails(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		c := drawConfig(t, noHooks, borrowHook, sessionKeyHook, sessionKeyAndReturnHook)
+		tenants := rapid.SampledFrom([]string{"a", "b", ""})
+		commit := statement{
+			SQL:     commitSQL,
+			Before:  rapid.SampledFrom([]event{noEvent, idle2Seconds, refresh}).Draw(t, "event"),
+			IsQuery: rapid.Bool().Draw(t, "query"),
+		}
+		p := program{
+			{Scope: onDB, Tenant: tenants.Draw(t, "tenant"), Statements: []statement{{SQL: beginSQL}, {SQL: insertSQL}}},
+			{Scope: onDB, Tenant: tenants.Draw(t, "tenant of COMMIT"), Statements: []statement{commit}},
+		}
+		rapid.SyncTest(t, func(t *rapid.T) {
+			pooled, _ := runOnPool(c, p)
+			expected := listAcknowledgedRows(pooled.results)
+			if actual := pooled.server.GetCommittedRows(); !slices.Equal(expected, actual) {
+				pooled.addViolation("committed rows are %v, expected %v", actual, expected)
+			}
+			pooled.failOnViolations(t, p)
+		})
+	})
+}
+
 // removeSharedRawTxs removes the raw SQL transactions that may continue in another
 // caller's step, as they do under database/sql. Their outcome depends on scheduling.
 func (p program) removeSharedRawTxs(wrapper fakewrapper.Config) {

@@ -130,6 +130,23 @@ func TestCommitFailsAfterPoolClosesConnInRawTx(t *testing.T) {
 	})
 }
 
+func TestCommitOnDBIsRefusedWhileAnotherKeyHasARawTx(t *testing.T) {
+	runWithFixture(t, func(f *fixture) {
+		f.openPool(newKeyedTenantOptions()...)
+		ctx := withTenant(f.Context(), "a")
+		f.beginRawTx(ctx)
+		require.ErrorContains(f, getError(f.db.Exec("commit")), "has another session key")
+
+		conn, err := f.db.Conn(f.Context())
+		require.NoError(f, err)
+		assert.NoError(f, getError(conn.ExecContext(f.Context(), "commit")), "a sql.Conn may have autocommit off")
+		require.NoError(f, conn.Close())
+
+		require.NoError(f, getError(f.db.ExecContext(ctx, "commit")))
+		f.mustExec("commit")
+	})
+}
+
 func TestLostRawTxDoesNotFailTheCommitOfAnOpenTransaction(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
 		f.openPool(pool.WithMaxLifetime(time.Minute))
