@@ -23,8 +23,8 @@ type Holder struct {
 	// RunningFor is the age of the driver call in progress, or 0 if there is none. Reading rows does not
 	// count. During a call with no SQL, LastSQL is BEGIN, COMMIT, ROLLBACK or Ping.
 	RunningFor time.Duration
-	// IdleFor is the time since the last response on the connection or, without one, since the borrow. It is
-	// 0 during a driver call.
+	// IdleFor is the time since the borrow, the last response or, approximately, the last row read. It is 0
+	// during a driver call.
 	IdleFor time.Duration
 }
 
@@ -79,7 +79,7 @@ func newHolderSnapshot(active []*pooledConn, now clock.Instant) *holderSnapshot 
 			RunningFor: activity.RunningFor,
 		}
 		if activity.RunningFor == 0 {
-			s.holders[i].IdleFor = max(0, now.Sub(max(c.borrowedAt, activity.LastRoundTripAt)))
+			s.holders[i].IdleFor = max(0, now.Sub(max(c.borrowedAt, activity.LastUsedAt)))
 		}
 		if activity.MayBeRetained {
 			s.retainedCount++

@@ -11,13 +11,13 @@ import (
 const leakRecheckInterval = time.Second
 
 // reportLeakLocked logs the active connection c if it has exceeded WithLeakThreshold: once while it is in a
-// driver call, and once as a leak when it has made no call for that long. It returns when to call it again.
+// driver call, and once as a leak when it has been unused for that long. It returns when to call it again.
 func (p *pool) reportLeakLocked(c *pooledConn, now clock.Instant) clock.Instant {
 	threshold := p.cfg.leakThreshold
 	if deadline := c.borrowedAt.DeadlineAfter(threshold); now < deadline {
 		return deadline
 	}
-	leakAt := c.session.Activity.LastRoundTripAt().DeadlineAfter(threshold)
+	leakAt := c.session.Activity.LastUsedAt().DeadlineAfter(threshold)
 	switch {
 	case c.isLeakReported:
 	case c.session.Activity.IsInCall():

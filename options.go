@@ -124,8 +124,8 @@ func WithAutoPrepare() Option { return func(c *config) { c.session.AutoPrepare =
 func WithDriverName(name string) Option { return func(c *config) { c.driverName = newOptional(name) } }
 
 // WithLeakThreshold logs, with the borrower's stack, a connection held for longer than d, and logs again
-// when it is returned. It is logged as a possible leak only when it has run no statement for d, and is never
-// reclaimed. The default, 0, logs nothing and records no stacks.
+// when it is returned. It is logged as a possible leak only when it has run no statement and read no row
+// for d, and is never reclaimed. The default, 0, logs nothing and records no stacks.
 func WithLeakThreshold(d time.Duration) Option { return func(c *config) { c.leakThreshold = d } }
 
 // WithName identifies the pool on the debug page, and in the attribute "pool" of every log line.

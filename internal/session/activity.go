@@ -15,6 +15,7 @@ type Activity struct {
 	inTx          atomic.Bool
 	mayBeRetained atomic.Bool
 	openRows      atomic.Int32
+	lastRowAt     atomic.Int64 // a clock.Instant; see rowSampler
 	lastSQL       atomic.Pointer[string]
 	stack         atomic.Pointer[caller.Stack]
 }
@@ -28,8 +29,7 @@ type ActivitySnapshot struct {
 	MayBeRetained bool
 	// RunningFor is positive during a driver call, and 0 otherwise.
 	RunningFor time.Duration
-	// LastRoundTripAt is when the server last responded to this or an earlier borrower.
-	LastRoundTripAt clock.Instant
+	LastUsedAt clock.Instant
 }
 
 // Snapshot returns what the borrower is doing.
@@ -41,13 +41,18 @@ func (a *Activity) Snapshot(now clock.Instant) ActivitySnapshot {
 	}
 	lastSQL := cmp.Or(a.lastSQL.Load(), new(string))
 	return ActivitySnapshot{
-		LastSQL:         cmp.Or(callNames[kind], *lastSQL),
-		InTx:            a.inTx.Load(),
-		OpenRows:        int(a.openRows.Load()),
-		MayBeRetained:   a.mayBeRetained.Load(),
-		RunningFor:      runningFor,
-		LastRoundTripAt: a.LastRoundTripAt(),
+		LastSQL:       cmp.Or(callNames[kind], *lastSQL),
+		InTx:          a.inTx.Load(),
+		OpenRows:      int(a.openRows.Load()),
+		MayBeRetained: a.mayBeRetained.Load(),
+		RunningFor:    runningFor,
+		LastUsedAt:    a.LastUsedAt(),
 	}
+}
+
+// LastUsedAt returns when this or an earlier borrower last had a response or read a row.
+func (a *Activity) LastUsedAt() clock.Instant {
+	return max(a.LastRoundTripAt(), clock.Instant(a.lastRowAt.Load()))
 }
 
 func (a *Activity) setMayBeRetained(value bool) {

@@ -20,6 +20,7 @@ type rows struct {
 	ctx       context.Context // the query's
 	inner     driver.Rows
 	stmt      *stmt // nil for an ad hoc query
+	sampler   rowSampler
 	closed    bool
 	isUnderDB bool
 }
@@ -37,6 +38,7 @@ var errRowsClosed = errors.New("pool: the rows are closed")
 
 func (h *Handle) openRows(ctx context.Context, s *Session, inner driver.Rows, st *stmt) driver.Rows {
 	r := &scanningRows{handle: h, session: s, ctx: ctx, inner: inner, stmt: st, isUnderDB: h.isUnderDB}
+	r.sampler.skipLimit = 1
 	s.borrow.rows = append(s.borrow.rows, &r.rows)
 	s.Activity.openRows.Add(1)
 	r.scanner, _ = inner.(driver.RowsColumnScanner)
@@ -64,7 +66,9 @@ func (r *rows) canSkipLock() bool {
 
 // recordAdvance records the result of moving to the next row or result set, and returns it.
 func (r *rows) recordAdvance(err error) error {
-	if err != nil && err != io.EOF { //nolint:errorlint // A wrapped EOF is a lost connection.
+	if err == nil {
+		r.sampler.recordRow(r.session)
+	} else if err != io.EOF { //nolint:errorlint // A wrapped EOF is a lost connection.
 		r.recordResult(err)
 	}
 	return err

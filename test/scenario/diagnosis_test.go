@@ -172,3 +172,32 @@ func TestLeakLogUsesTimeSinceLastStatement(t *testing.T) {
 		require.NoError(f, tx.Rollback())
 	})
 }
+
+func TestHolderThatReadsRowsIsNotLoggedAsLeak(t *testing.T) {
+	type testCase struct {
+		batchSize int
+		pause     time.Duration // after each batch
+	}
+	runCases(t, map[string]testCase{
+		"fast":          {1, ms},
+		"slow":          {1, 3 * time.Second},
+		"small batches": {10, time.Second},
+		"large batches": {1000, 3 * time.Second},
+	}, func(f *fixture, c testCase) {
+		const threshold = 5 * time.Second
+		f.openPool(pool.WithLeakThreshold(threshold))
+		rows, err := f.db.Query(fake.EndlessQuery)
+		require.NoError(f, err)
+		defer rows.Close()
+		for range 4 * threshold / c.pause {
+			for range c.batchSize {
+				require.True(f, rows.Next(), rows.Err())
+			}
+			f.advanceTime(c.pause)
+			require.Less(f, f.pool.Holders()[0].IdleFor, threshold)
+		}
+		assert.NotContains(f, f.logs.String(), "possible connection leak")
+		f.advanceTime(threshold)
+		assert.Equal(f, 1, f.logs.CountOccurrences("possible connection leak"))
+	})
+}

@@ -8,6 +8,9 @@ import (
 	"strings"
 )
 
+// EndlessQuery is the only query whose result has no last row.
+const EndlessQuery = "select * from endless"
+
 // rows has two result sets of two rows, if the interface set allows a second.
 // Each row holds the connection ID and the result of Call.String.
 type rows struct {
@@ -36,7 +39,7 @@ func (r *rows) Next(dest []driver.Value) error {
 	if err := r.conn.runCall(Call{Op: Next, SQL: r.call.SQL}, &r.isClosed); err != nil {
 		return err
 	}
-	if r.rowNumber++; r.rowNumber > 2 {
+	if r.rowNumber++; r.rowNumber > 2 && r.call.SQL != EndlessQuery {
 		return io.EOF
 	}
 	dest[0], dest[1] = int64(r.conn.id), fmt.Sprintf("%d.%d %s", r.resultSetIndex, r.rowNumber, r.call)
