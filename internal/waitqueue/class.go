@@ -7,6 +7,10 @@ import (
 	"github.com/pool/pool/internal/list"
 )
 
+// pauseAllowance is the time reserved for a brief pause of the process. With more, the backlog of a cold
+// start would fail waiters that FIFO order could still serve.
+const pauseAllowance = 250 * time.Millisecond
+
 // deadlineClass holds the waiters whose timeouts are within a factor of two.
 type deadlineClass[T any] struct {
 	// Each list is oldest first. inProgress waiters have had a grant under the same deadline. deferred waiters
@@ -59,10 +63,9 @@ func (c *deadlineClass[T]) next(now clock.Instant) *Entry[T] {
 }
 
 // minRemainingTime returns the time that a waiter needs to be served in FIFO order. It allows for slower
-// than average requests. A short timeout needs half, because a brief pause of the process could consume
-// less.
+// than average requests. A short timeout needs half, up to pauseAllowance.
 func (c *deadlineClass[T]) minRemainingTime() time.Duration {
-	return max(2*c.avgRequestUseTime, c.minTimeout/4, min(c.minTimeout, starvationThreshold)/2)
+	return max(2*c.avgRequestUseTime, c.minTimeout/4, min(c.minTimeout/2, pauseAllowance))
 }
 
 // canFinish reports whether e has time for an average borrow. A waiter with three quarters of its timeout

@@ -73,6 +73,7 @@ func TestNextPrefersOldestWithEnoughTimeThenNewest(t *testing.T) {
 	}{
 		"half of a short deadline":   {100 * ms, 0, []string{"40%", "20%", "60%", "80%"}},
 		"a quarter of a long one":    {time.Minute, 0, []string{"60%", "40%", "20%", "80%"}},
+		"a quarter of a second":      {time.Second, 0, []string{"60%", "40%", "20%", "80%"}},
 		"twice the average use time": {100 * ms, 35 * ms, []string{"20%", "40%", "60%", "80%"}},
 	} {
 		t.Run(name, func(t *testing.T) {

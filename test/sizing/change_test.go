@@ -47,7 +47,7 @@ func TestColdStartFailsAlmostNoRequest(t *testing.T) {
 		// Each step of the limit waits for its dials.
 		{
 			name: "150 ms logins", request: newVariableQuery(40 * ms), rate: computeRate(70, 40*ms),
-			configure: func(s *server) { s.dialDuration = 150 * ms }, maxExtraPercent: 5,
+			configure: func(s *server) { s.dialDuration = 150 * ms },
 		},
 	}
 	for _, mean := range []time.Duration{5 * ms, 10 * ms, 20 * ms, 40 * ms} {
@@ -73,7 +73,7 @@ func TestSlowerServerFailsAlmostNoRequest(t *testing.T) {
 		{"2 to 50 ms, variable", newVariableQuery(2 * ms), newVariableQuery(50 * ms), 700, 0.1},
 		{"12 to 50 ms", newVariableQuery(12 * ms), newVariableQuery(50 * ms), 700, 1.5},
 		{"25 to 50 ms", newVariableQuery(25 * ms), newVariableQuery(50 * ms), 700, 1.5},
-		{"5 to 150 ms", newVariableQuery(5 * ms), newUniformQuery(120*ms, 180*ms), 250, 4},
+		{"5 to 150 ms", newVariableQuery(5 * ms), newUniformQuery(120*ms, 180*ms), 250, 1.5},
 		{"5 to 300 ms", newVariableQuery(5 * ms), newUniformQuery(200*ms, 400*ms), 120, 4},
 	} {
 		cases = append(cases, openLoopCase{
