@@ -48,13 +48,14 @@ func TestRawCommitWithAnyTenantCommitsOrFails(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		c := drawConfig(t, noHooks, borrowHook, sessionKeyHook, sessionKeyAndReturnHook)
 		tenants := rapid.SampledFrom([]string{"a", "b", ""})
+		writes := []statement{{SQL: beginSQL}, {SQL: insertSQL}}
 		commit := statement{
 			SQL:     commitSQL,
 			Before:  rapid.SampledFrom([]event{noEvent, idle2Seconds, refresh}).Draw(t, "event"),
 			IsQuery: rapid.Bool().Draw(t, "query"),
 		}
 		p := program{
-			{Scope: onDB, Tenant: tenants.Draw(t, "tenant"), Statements: []statement{{SQL: beginSQL}, {SQL: insertSQL}}},
+			{Scope: onDB, Tenant: tenants.Draw(t, "tenant"), Statements: writes},
 			{Scope: onDB, Tenant: tenants.Draw(t, "tenant of COMMIT"), Statements: []statement{commit}},
 		}
 		rapid.SyncTest(t, func(t *rapid.T) {
