@@ -7,7 +7,7 @@ import (
 	"github.com/pool/pool"
 )
 
-const linkRounds = 5
+const linkRounds = 7
 
 // listLinkScenarios returns the scenarios on a link with 1 ms latency, where the round-trip
 // count determines the time.
@@ -60,7 +60,8 @@ func measureSequentialCalls(work workload, warmUps, calls int) func(*database, s
 func measureSteadyState(db *database, callers, warmUps, calls int, work call) func() sample {
 	repeatCalls(callers, warmUps, work)
 	return func() sample {
-		repeatCalls(callers, 1, work) // The connections were idle while other candidates ran, which may cause a check.
+		// Each connection was idle while other candidates ran, which may cause a check.
+		repeatCalls(callers, calls/2, work)
 		return db.measureCalls(callers, calls, work)
 	}
 }

@@ -102,7 +102,7 @@ func buildOverloadCandidates(implementations []string, onFake bool, deadlines ..
 	}
 	return buildWarmCandidates(implementations, newConfig, size, func(db *database) sample {
 		query := newSleepCall(db, queryTime)
-		capacity := runClosedLoop(size, 400*ms, query)
+		capacity := runClosedLoop(size, time.Second, query)
 		calls := int(2 * capacity * duration.Seconds())
 		var (
 			start          = time.Now()

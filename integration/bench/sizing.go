@@ -67,7 +67,7 @@ func listSizingScenarios() []scenario {
 					candidates = append(candidates, buildSizingCandidate(name, implementation, cfg, load))
 				}
 			}
-			all = append(all, newScenario(load.formatScenarioName(cfg.driver), perSecond, 1, candidates))
+			all = append(all, newScenario(load.formatScenarioName(cfg.driver), perSecond, 3, candidates))
 		}
 	}
 	return all

@@ -51,7 +51,7 @@ func buildTenantCandidates(count, callers int) []candidate {
 		if implementation == baselineName {
 			request = bindTenantManually(db)
 		}
-		return measureSteadyState(db, callers, 20, 20, func(ctx context.Context) error {
+		return measureSteadyState(db, callers, 60, 20, func(ctx context.Context) error {
 			return request(withTenant(ctx, rand.IntN(count)))
 		})
 	})

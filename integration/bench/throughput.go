@@ -16,7 +16,7 @@ import (
 // Many short samples average out the machine's noise better than a few long ones.
 const (
 	sampleDuration   = 50 * ms
-	throughputRounds = 21
+	throughputRounds = 41
 )
 
 // newThroughputScenario returns a scenario on loopback.
