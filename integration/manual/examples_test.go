@@ -69,7 +69,7 @@ func holdConn(t *testing.T, db *sql.DB, group *sync.WaitGroup, duration time.Dur
 
 func TestQueueOrderExampleMatchesObservedOrder(t *testing.T) {
 	page := readFiles(t, "docs/architecture.md")["docs/architecture.md"]
-	returnTimes := []time.Duration{220 * time.Millisecond, 550 * time.Millisecond, 800 * time.Millisecond}
+	returnTimes := []time.Duration{220 * time.Millisecond, 800 * time.Millisecond, 960 * time.Millisecond}
 	for _, returnedAt := range returnTimes {
 		synctest.Test(t, func(t *testing.T) {
 			db := openDB(t, new(refusingConnector), 1)
