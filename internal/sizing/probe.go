@@ -46,7 +46,7 @@ func (c *Controller) updateReference(now clock.Instant) {
 	if c.reference.isUsable() {
 		change, stdError := compareLatency(&c.reference, &c.current)
 		certainChange := math.Abs(change) - confidence*stdError
-		if certainChange > loadChangeThreshold {
+		if certainChange > loadChangeThreshold || c.hasNewContention() {
 			if certainChange > 2*loadChangeThreshold {
 				c.baseline = baseline{}
 			}
@@ -56,6 +56,15 @@ func (c *Controller) updateReference(now clock.Instant) {
 	}
 	c.reference.merge(c.current)
 	c.current, c.currentSince = window{}, now
+}
+
+// hasNewContention reports whether the slow borrows have become slower near the max limit. A lock that is not
+// FIFO delays only some borrows, so the latency of all can stay the same. At lower limits, this test would
+// mistake the probes of other pools on the server for a change of the load.
+func (c *Controller) hasNewContention() bool {
+	isNearMax := 4*c.limit > 3*c.maxLimit
+	change, stdError := compareSlowLatency(&c.reference, &c.current)
+	return isNearMax && change-confidence*stdError > loadChangeThreshold
 }
 
 // isUrgent reports whether probes must not wait for precise measurements, because callers would time out

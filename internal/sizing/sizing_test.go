@@ -99,6 +99,20 @@ func TestLoadChangeCancelsBackoff(t *testing.T) {
 	assert.Less(t, f.GetLimit(), 15)
 }
 
+// At a limit of 100, the latency of all borrows is 10 ms before and after the change.
+func TestContentionThatDelaysFewBorrowsCancelsBackoff(t *testing.T) {
+	f, borrowCount := newFixture(10), 0
+	f.runLoad(time.Minute, newModel(1000, 1))
+	f.runLoad(4*time.Second, func(activeCount int) Sample {
+		borrowCount++
+		if borrowCount%4 == 0 {
+			return Sample{UseTime: time.Duration(activeCount) * 700 * time.Microsecond}
+		}
+		return Sample{UseTime: time.Duration(activeCount) * 20 * time.Microsecond}
+	})
+	assert.Less(t, f.GetLimit(), 15)
+}
+
 func TestFailedBorrowsCountAsLatency(t *testing.T) {
 	f, borrowCount := newFixture(10), 0
 	meanLimit := f.runLoad(time.Minute, func(activeCount int) Sample {
